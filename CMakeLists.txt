@@ -1,0 +1,41 @@
+cmake_minimum_required(VERSION 3.22)
+project(millpond VERSION 0.1.0 LANGUAGES CXX)
+
+option(MILLPOND_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(MILLPOND_BUILD_CLI "Build the millpond command" ${PROJECT_IS_TOP_LEVEL})
+option(MILLPOND_BUILD_BENCH "Build the benchmark" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+
+find_package(Threads REQUIRED)
+find_package(CUDAToolkit REQUIRED)
+add_library(millpond_cuda_headers INTERFACE)
+target_include_directories(millpond_cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
+
+# The language level, warnings and sanitizers of the project's own targets.
+function(millpond_target_defaults target)
+  target_compile_features(${target} PRIVATE cxx_std_20)
+  target_compile_options(${target} PRIVATE
+    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wpedantic -Wshadow -Wconversion>)
+endfunction()
+
+foreach(part src simulator)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${part}/CMakeLists.txt)
+    add_subdirectory(${part})
+  endif()
+endforeach()
+if(MILLPOND_BUILD_CLI AND EXISTS ${PROJECT_SOURCE_DIR}/cli/CMakeLists.txt)
+  add_subdirectory(cli)
+endif()
+if(MILLPOND_BUILD_TESTS AND EXISTS ${PROJECT_SOURCE_DIR}/tests/CMakeLists.txt)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(MILLPOND_BUILD_BENCH)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,103 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+#include <millpond/detail/export.hpp>
+#include <millpond/device.hpp>
+#include <millpond/errors.hpp>
+#include <millpond/pool_options.hpp>
+#include <millpond/pool_usage.hpp>
+#include <millpond/resource_base.hpp>
+#include <millpond/stream_ref.hpp>
+
+namespace millpond {
+
+/// A promise made to a pool, which holds until this object is destroyed or `end` is called.
+/// It doesn't keep the pool alive.
+class [[nodiscard]] declaration {
+ public:
+  declaration() = default;
+  declaration(declaration&&) noexcept = default;
+  declaration& operator=(declaration&&) noexcept = default;
+  declaration(const declaration&) = delete;
+  declaration& operator=(const declaration&) = delete;
+  ~declaration() = default;
+
+  void end() noexcept { token_.reset(); }
+
+ private:
+  friend class device_pool;
+  explicit declaration(std::shared_ptr<void> token) noexcept : token_{std::move(token)} {}
+
+  std::shared_ptr<void> token_;
+};
+
+/// A stream-ordered pool of one device's memory. It needs no tuning.
+///
+/// Copies share one pool. Every member may be called from any thread under any current device, and
+/// on a capturing stream. `allocate` throws `out_of_memory` or `cuda_error`; zero bytes gives null.
+/// `deallocate` reports a pointer that is not a live block to the error handler.
+///
+/// The pool may die while work or graphs are pending. Blocks that are still live die with it.
+/// `cudaDeviceReset` is not supported once a pool has been made on the device.
+class MILLPOND_EXPORT device_pool : public resource_base<device_pool> {
+ public:
+  /// Takes no memory yet. Throws `no_device_error` where there is no GPU, and
+  /// `std::invalid_argument` for an unknown device, a backend that the device lacks or a bad
+  /// `MILLPOND_CONF`.
+  explicit device_pool(device_id device = current_device(), const pool_options& options = {});
+  // A handle has no empty state, so a move is a copy.
+  device_pool(const device_pool&) = default;
+  device_pool& operator=(const device_pool&) = default;
+  ~device_pool() = default;
+
+  [[nodiscard]] device_id device() const noexcept;
+  /// The settings in effect. The backend is never `automatic`.
+  [[nodiscard]] pool_options options() const noexcept;
+  [[nodiscard]] pool_backend backend() const noexcept { return options().backend; }
+  [[nodiscard]] pool_usage usage() const;
+
+  /// Grows the pool until it holds `bytes`. Throws `out_of_memory`.
+  void reserve(std::size_t bytes);
+
+  /// Gives idle pages back until the pool holds no more than `keep`, or has none left, and returns
+  /// the bytes given back. It waits for the device where it must, which ruins any graph capture
+  /// that is under way in the process.
+  std::size_t trim(std::size_t keep = 0);
+
+  /// Says that `stream` also uses the live block at `pointer`, before or after this call. The
+  /// block's free then covers the work queued on `stream` too, so the stream must live until that
+  /// free. Null is ignored. Throws `std::invalid_argument` for any other pointer that is no block.
+  void use_on(const void* pointer, stream_ref stream);
+
+  /// Promises that `stream` outlives the declaration, and that it captures only under
+  /// `announce_capture`. Calls on it then make no driver query, and other streams can reach all that
+  /// it frees. Throws `std::invalid_argument` for the per-thread stream and a capturing stream.
+  declaration declare_stream(stream_ref stream);
+
+  /// Call this before a capture begins that a declared stream may join, and keep the result until
+  /// the capture has ended. Announcements may overlap.
+  declaration announce_capture();
+
+  /// Lets `peer` read and write the pool's blocks, present and future. Throws
+  /// `std::invalid_argument` where the two devices can't be peers.
+  void enable_peer_access(device_id peer);
+
+  friend bool operator==(const device_pool& a, const device_pool& b) noexcept {
+    return a.state_ == b.state_;
+  }
+
+ private:
+  friend class resource_base<device_pool>;
+  void* do_allocate(stream_ref stream, std::size_t bytes, std::size_t alignment);
+  void do_deallocate(stream_ref stream, void* pointer, std::size_t bytes,
+                     std::size_t alignment) noexcept;
+  void* do_allocate_sync(std::size_t bytes, std::size_t alignment);
+
+  struct state;
+  std::shared_ptr<state> state_;
+};
+
+}  // namespace millpond

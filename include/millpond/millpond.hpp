@@ -1,0 +1,10 @@
+#pragma once
+
+#include <millpond/default_pool.hpp>
+#include <millpond/device.hpp>
+#include <millpond/device_pool.hpp>
+#include <millpond/errors.hpp>
+#include <millpond/size.hpp>
+#include <millpond/stream.hpp>
+#include <millpond/stream_ref.hpp>
+#include <millpond/version.hpp>
