@@ -1,0 +1,250 @@
+#include "trace/log_reader.hpp"
+
+#include <algorithm>
+#include <array>
+#include <span>
+
+#include "trace/cells.hpp"
+#include "trace/limits.hpp"
+#include "trace/printable.hpp"
+#include "trace/trace_error.hpp"
+
+namespace millpond::trace {
+namespace {
+
+using cell_span = std::span<const std::string_view>;
+
+constexpr std::array<std::string_view, 4> needed_columns{"Action", "Pointer", "Size", "Stream"};
+constexpr const char* expected_header = "RMM's header is Thread,Time,Action,Pointer,Size,Stream";
+
+std::ptrdiff_t count_named(cell_span cells, std::string_view name) {
+  return std::ranges::count_if(cells, [&](std::string_view cell) { return same_word(cell, name); });
+}
+
+bool all_empty(cell_span cells) {
+  return std::ranges::all_of(cells, [](std::string_view cell) { return cell.empty(); });
+}
+
+bool is_proper_start(std::string_view text, std::string_view word) {
+  return text.size() < word.size() && same_word(text, word.substr(0, text.size()));
+}
+
+std::optional<log_action> read_action(std::string_view cell) {
+  if (same_word(cell, "allocate")) return log_action::allocate;
+  if (same_word(cell, "free")) return log_action::free;
+  if (same_word(cell, "allocate failure")) return log_action::allocate_failure;
+  return std::nullopt;
+}
+
+// The line that comes nearest to a header, for the message where none is one.
+struct near_header {
+  std::uint64_t line = 0;
+  std::vector<std::string_view> missing{needed_columns.begin(), needed_columns.end()};
+  std::string text;
+
+  [[nodiscard]] trace_error error() const {
+    if (line == 0) return trace_error{1, std::string{"the file is empty; "} + expected_header};
+    if (missing.size() == needed_columns.size()) {
+      return {line, excerpt(text) + " is no header, and none follows within " +
+                        std::to_string(max_header_line) + " lines; " + expected_header};
+    }
+    std::string names;
+    for (const std::string_view name : missing) names.append(names.empty() ? "" : " or ") += name;
+    return {line, "the header has no column " + names + "; " + expected_header};
+  }
+};
+
+}  // namespace
+
+log_reader::log_reader(std::istream& input) : lines_{input} { read_header(); }
+
+void log_reader::read_header() {
+  near_header nearest;
+  while (const auto line = lines_.next()) {
+    if (lines_.number() > max_header_line) {
+      if (nearest.line == 0) nearest.line = 1;
+      break;
+    }
+    for (const char delimiter : {',', ';', '\t', '|'}) {
+      row_splitter splitter{delimiter};
+      splitter.split(*line);
+      std::vector<std::string_view> missing;
+      for (const std::string_view name : needed_columns) {
+        if (count_named(splitter.cells(), name) == 0) missing.push_back(name);
+      }
+      if (missing.empty()) return take_header(delimiter, *line);
+      if (missing.size() < nearest.missing.size() || (nearest.line == 0 && !line->empty())) {
+        nearest = {lines_.number(), missing, std::string{*line}};
+      }
+    }
+  }
+  throw nearest.error();
+}
+
+void log_reader::take_header(char delimiter, std::string_view line) {
+  splitter_ = row_splitter{delimiter};
+  split_row(line);
+  const cell_span names = splitter_.cells();
+  column_names_.assign(names.begin(), names.end());
+  const auto place = [&](std::string_view name) {
+    if (count_named(names, name) > 1) {
+      throw trace_error{row_line_, "the header has more than one column " + std::string{name}};
+    }
+    const std::size_t column = find_column(name).value();
+    least_cells_ = std::max(least_cells_, column + 1);
+    return column;
+  };
+  action_column_ = place("Action");
+  pointer_column_ = place("Pointer");
+  size_column_ = place("Size");
+  stream_column_ = place("Stream");
+}
+
+std::optional<log_row> log_reader::next() {
+  while (const auto line = lines_.next()) {
+    // A first cell of "####" is a spreadsheet's narrow column, and its row is data.
+    if (*line == "#" || line->starts_with("# ")) {
+      comments_.add(lines_.number());
+      continue;
+    }
+    const bool quotes_closed = split_row(*line);
+    if (quotes_closed && all_empty(splitter_.cells())) continue;
+    if (!quotes_closed || (lines_.unterminated() && is_cut_off())) {
+      cut_off_.add(row_line_);
+    } else if (is_header_again()) {
+      repeated_headers_.add(row_line_);
+    } else {
+      return read_row();
+    }
+  }
+  return std::nullopt;
+}
+
+// False where the input stops inside the quotes of the row's first line.
+bool log_reader::split_row(std::string_view line) {
+  row_line_ = lines_.number();
+  std::size_t row_bytes = line.size();
+  auto outcome = splitter_.split(line);
+  if (outcome == row_splitter::outcome::open_quote && lines_.unterminated()) return false;
+  while (outcome == row_splitter::outcome::open_quote) {
+    const auto more = lines_.next();
+    if (!more) throw trace_error{row_line_, "a quote is never closed"};
+    row_bytes += more->size() + 1;
+    if (row_bytes > max_row_bytes) {
+      throw trace_error{row_line_, "a quote is not closed within the limit of " +
+                                       std::to_string(max_row_bytes) + " bytes"};
+    }
+    outcome = splitter_.resume(*more);
+  }
+  if (outcome == row_splitter::outcome::text_after_quote) {
+    throw trace_error{row_line_, "text follows a closing quote"};
+  }
+  return true;
+}
+
+bool log_reader::is_header_again() const {
+  return same_word(cell(action_column_), "Action") && same_word(cell(pointer_column_), "Pointer") &&
+         same_word(cell(size_column_), "Size") && same_word(cell(stream_column_), "Stream");
+}
+
+// Editors drop the last line end too, so its lack alone proves nothing; and a fault that no cut
+// explains stays an error.
+bool log_reader::is_cut_off() const {
+  const cell_span cells = splitter_.cells();
+  if (cells.size() != least_cells_) return cells.size() < least_cells_;
+
+  const std::size_t column = cells.size() - 1;
+  const std::string_view last = cells.back();
+  if (column == action_column_) {
+    return !read_action(last) &&
+           (is_proper_start(last, "allocate failure") || is_proper_start(last, "free"));
+  }
+  if (column == size_column_) return last.empty();
+  return same_word(last, "0x") || is_proper_start(last, "(nil)") ||
+         (column == stream_column_ && is_start_of_known_stream(last));
+}
+
+bool log_reader::is_start_of_known_stream(std::string_view text) const {
+  if (stream_indices_.contains(read_address(text).value)) return false;
+  return std::ranges::any_of(
+      streams_, [&](std::uint64_t known) { return is_proper_start(text, format_address(known)); });
+}
+
+void log_reader::check_width() const {
+  const cell_span cells = splitter_.cells();
+  const std::size_t columns = column_names_.size();
+  if (cells.size() >= least_cells_ && all_empty(cells.subspan(std::min(columns, cells.size())))) {
+    return;
+  }
+  throw trace_error{row_line_, "it has " + std::to_string(cells.size()) +
+                                   (cells.size() == 1 ? " cell" : " cells") +
+                                   ", but the header has " + std::to_string(columns)};
+}
+
+log_row log_reader::read_row() {
+  check_width();
+  const auto number = [this](const char* name, std::size_t column, auto read) {
+    const cell_number result = read(cell(column));
+    if (result.fault == nullptr) return result.value;
+    throw trace_error{row_line_, name + (" " + excerpt(cell(column))) + " " + result.fault};
+  };
+  const auto action = read_action(cell(action_column_));
+  if (!action) {
+    throw trace_error{row_line_, "Action " + excerpt(cell(action_column_)) +
+                                     " is not allocate, free or allocate failure"};
+  }
+
+  log_row row;
+  row.line = row_line_;
+  row.action = *action;
+  row.pointer = number("Pointer", pointer_column_, read_address);
+  row.bytes = number("Size", size_column_, read_size);
+  row.stream = stream_index(number("Stream", stream_column_, read_address));
+
+  const std::size_t last = splitter_.cells().size() - 1;
+  if (lines_.unterminated() && (last == size_column_ || last == pointer_column_)) {
+    maybe_cut_off_.add(row_line_);
+  }
+  return row;
+}
+
+std::uint16_t log_reader::stream_index(std::uint64_t handle) {
+  if (const auto known = stream_indices_.find(handle); known != stream_indices_.end()) {
+    return known->second;
+  }
+  if (streams_.size() == max_streams) {
+    throw trace_error{
+        row_line_, "the trace has more streams than the limit of " + std::to_string(max_streams)};
+  }
+  const auto index = static_cast<std::uint16_t>(streams_.size());
+  streams_.push_back(handle);
+  stream_indices_.emplace(handle, index);
+  return index;
+}
+
+std::optional<std::size_t> log_reader::find_column(std::string_view name) const {
+  for (std::size_t column = 0; column < column_names_.size(); ++column) {
+    if (same_word(column_names_[column], name)) return column;
+  }
+  return std::nullopt;
+}
+
+std::string_view log_reader::cell(std::size_t column) const noexcept {
+  const cell_span cells = splitter_.cells();
+  return column < cells.size() ? cells[column] : std::string_view{};
+}
+
+std::uint64_t log_reader::skipped_rows() const noexcept {
+  return comments_.count() + repeated_headers_.count() + cut_off_.count();
+}
+
+std::vector<std::string> log_reader::warnings() const {
+  std::vector<std::string> result;
+  comments_.warn(result, "skipped a comment");
+  repeated_headers_.warn(result, "skipped a repeat of the header");
+  cut_off_.warn(result, "skipped the last row, which is cut off");
+  maybe_cut_off_.warn(result, "the last row has no line end, so its last number may be cut off");
+  return result;
+}
+
+}  // namespace millpond::trace

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "trace/line_reader.hpp"
+#include "trace/row_splitter.hpp"
+#include "trace/tally.hpp"
+
+namespace millpond::trace {
+
+enum class log_action : std::uint8_t { allocate, free, allocate_failure };
+
+/// A row of the log as it was written.
+struct log_row {
+  /// Where the row starts, counted from 1.
+  std::uint64_t line = 0;
+  std::uint64_t pointer = 0;
+  std::uint64_t bytes = 0;
+  /// An index into `log_reader::streams`.
+  std::uint16_t stream = 0;
+  log_action action = log_action::allocate;
+};
+
+/// Reads RMM's CSV log row by row, in memory that doesn't grow with the rows. It needs the columns
+/// Action, Pointer, Size and Stream; the others are there for the asking, as text.
+class log_reader {
+ public:
+  /// Reads up to the header. Throws `trace_error`.
+  explicit log_reader(std::istream& input);
+
+  /// Empty at the end. Throws `trace_error`.
+  std::optional<log_row> next();
+
+  /// The place of a column such as "Time", in any letter case.
+  [[nodiscard]] std::optional<std::size_t> find_column(std::string_view name) const;
+  /// A cell of the last row given, valid until `next`; empty where the row is short.
+  [[nodiscard]] std::string_view cell(std::size_t column) const noexcept;
+
+  /// The handles so far, in order of first use.
+  [[nodiscard]] const std::vector<std::uint64_t>& streams() const noexcept { return streams_; }
+  [[nodiscard]] std::uint64_t skipped_rows() const noexcept;
+  [[nodiscard]] std::vector<std::string> warnings() const;
+
+ private:
+  void read_header();
+  void take_header(char delimiter, std::string_view line);
+  bool split_row(std::string_view line);
+  [[nodiscard]] bool is_header_again() const;
+  [[nodiscard]] bool is_cut_off() const;
+  [[nodiscard]] bool is_start_of_known_stream(std::string_view text) const;
+  void check_width() const;
+  log_row read_row();
+  std::uint16_t stream_index(std::uint64_t handle);
+
+  line_reader lines_;
+  row_splitter splitter_;
+  std::uint64_t row_line_ = 0;
+
+  std::vector<std::string> column_names_;
+  std::size_t action_column_ = 0;
+  std::size_t pointer_column_ = 0;
+  std::size_t size_column_ = 0;
+  std::size_t stream_column_ = 0;
+  // The cells that a row needs to reach all four.
+  std::size_t least_cells_ = 0;
+
+  std::vector<std::uint64_t> streams_;
+  std::unordered_map<std::uint64_t, std::uint16_t> stream_indices_;
+
+  tally comments_;
+  tally repeated_headers_;
+  tally cut_off_;
+  tally maybe_cut_off_;
+};
+
+}  // namespace millpond::trace

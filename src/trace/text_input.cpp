@@ -1,0 +1,124 @@
+#include "trace/text_input.hpp"
+
+#include <array>
+#include <cerrno>
+#include <cstddef>
+#include <iostream>
+#include <string_view>
+#include <system_error>
+#include <utility>
+
+#include "trace/trace_error.hpp"
+
+namespace millpond::trace {
+namespace {
+
+using namespace std::string_view_literals;
+
+// Even, so that no UTF-16 unit is split between two pieces.
+constexpr std::size_t piece_bytes = std::size_t{64} << 10;
+
+struct foreign_format {
+  std::string_view magic;
+  const char* advice;
+};
+
+constexpr std::array<foreign_format, 6> foreign_formats{{
+    {"\x1f\x8b", "it is compressed with gzip; pipe it through zcat, and give - as the file"},
+    {"\x28\xb5\x2f\xfd",
+     "it is compressed with zstd; pipe it through zstdcat, and give - as the file"},
+    {"\xfd\x37zXZ", "it is compressed with xz; pipe it through xzcat, and give - as the file"},
+    {"PK\x03\x04", "it is a zip archive or a workbook; unpack it, or save it as CSV"},
+    {"\xd0\xcf\x11\xe0", "it is a workbook; save it as CSV"},
+    {"\xff\xfe\0\0"sv, "it is UTF-32 text; save it as UTF-8"},
+}};
+
+std::string system_reason() {
+  return errno == 0 ? "" : ": " + std::generic_category().message(errno);
+}
+
+void append_utf8(std::string& text, char32_t code) {
+  if (code < 0x80) {
+    text += static_cast<char>(code);
+    return;
+  }
+  unsigned following = code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
+  text += static_cast<char>((0xff80U >> following) | (code >> (6 * following)));
+  while (following-- > 0) text += static_cast<char>(0x80U | ((code >> (6 * following)) & 0x3fU));
+}
+
+}  // namespace
+
+std::istream& open_input(const std::string& path, std::ifstream& file) {
+  if (path == "-") return std::cin;
+  errno = 0;
+  file.open(path, std::ios::binary);
+  if (!file) throw trace_error{"can't open it" + system_reason()};
+  return file;
+}
+
+bool text_input::append_to(std::string& text) {
+  piece_.resize(piece_bytes);
+  errno = 0;
+  input_.read(piece_.data(), static_cast<std::streamsize>(piece_.size()));
+  if (input_.bad()) throw trace_error{"can't read it" + system_reason()};
+  piece_.resize(static_cast<std::size_t>(input_.gcount()));
+  if (piece_.empty()) return false;
+
+  if (encoding_ == encoding::unknown) detect_encoding();
+  if (encoding_ == encoding::bytes) {
+    text += piece_;
+  } else {
+    append_utf16(text);
+  }
+  return true;
+}
+
+void text_input::detect_encoding() {
+  for (const foreign_format& format : foreign_formats) {
+    if (piece_.starts_with(format.magic)) throw trace_error{format.advice};
+  }
+  const auto take_mark = [this](std::string_view mark) {
+    const bool found = piece_.starts_with(mark);
+    if (found) piece_.erase(0, mark.size());
+    return found;
+  };
+  // Without a mark, UTF-16 shows in the zero half of each ASCII character.
+  const auto zero_halves = [this](std::size_t half) {
+    return piece_.size() >= 4 && piece_[half] == 0 && piece_[half + 2] == 0 &&
+           piece_[1 - half] != 0;
+  };
+  if (take_mark("\xff\xfe") || zero_halves(1)) {
+    encoding_ = encoding::utf16_little;
+  } else if (take_mark("\xfe\xff") || zero_halves(0)) {
+    encoding_ = encoding::utf16_big;
+  } else {
+    take_mark("\xef\xbb\xbf");
+    encoding_ = encoding::bytes;
+  }
+}
+
+void text_input::append_utf16(std::string& text) {
+  constexpr char32_t replacement = 0xfffd;
+  const std::size_t high = encoding_ == encoding::utf16_little ? 1 : 0;
+  const auto byte = [this](std::size_t at) -> char32_t {
+    return static_cast<unsigned char>(piece_[at]);
+  };
+  for (std::size_t at = 0; at + 1 < piece_.size(); at += 2) {
+    const char32_t unit = (byte(at + high) << 8U) | byte(at + 1 - high);
+    const char32_t before = std::exchange(high_surrogate_, 0);
+    if ((unit & 0xfc00U) == 0xdc00) {
+      const char32_t code = 0x10000 + ((before & 0x3ffU) << 10U) + (unit & 0x3ffU);
+      append_utf8(text, before != 0 ? code : replacement);
+      continue;
+    }
+    if (before != 0) append_utf8(text, replacement);
+    if ((unit & 0xfc00U) == 0xd800) {
+      high_surrogate_ = unit;
+    } else {
+      append_utf8(text, unit);
+    }
+  }
+}
+
+}  // namespace millpond::trace
