@@ -160,12 +160,12 @@ bool log_reader::is_cut_off() const {
            (is_proper_start(last, "allocate failure") || is_proper_start(last, "free"));
   }
   if (column == size_column_) return last.empty();
-  return same_word(last, "0x") || is_proper_start(last, "(nil)") ||
-         (column == stream_column_ && is_start_of_known_stream(last));
+  if (same_word(last, "0x") || is_proper_start(last, "(nil)")) return true;
+  return column == stream_column_ && is_start_of_known_stream(last) &&
+         !stream_indices_.contains(read_address(last).value);
 }
 
 bool log_reader::is_start_of_known_stream(std::string_view text) const {
-  if (stream_indices_.contains(read_address(text).value)) return false;
   return std::ranges::any_of(
       streams_, [&](std::uint64_t known) { return is_proper_start(text, format_address(known)); });
 }
@@ -202,7 +202,8 @@ log_row log_reader::read_row() {
   row.stream = stream_index(number("Stream", stream_column_, read_address));
 
   const std::size_t last = splitter_.cells().size() - 1;
-  if (lines_.unterminated() && (last == size_column_ || last == pointer_column_)) {
+  if (lines_.unterminated() && (last == size_column_ || last == pointer_column_ ||
+                                (last == stream_column_ && is_start_of_known_stream(cell(last))))) {
     maybe_cut_off_.add(row_line_);
   }
   return row;
