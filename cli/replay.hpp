@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "console.hpp"
+
+namespace millpond::cli {
+
+/// The flags as they were typed.
+struct replay_arguments {
+  std::string trace;
+  std::optional<std::string> limit;
+  std::string passes = "1";
+  std::optional<std::string> simulate;
+  std::optional<std::string> lag;
+  bool json = false;
+};
+
+/// `millpond replay`.
+exit_code run_replay(const replay_arguments& arguments);
+
+}  // namespace millpond::cli
