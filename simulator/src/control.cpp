@@ -1,0 +1,140 @@
+#include <millpond_simulator/control.hpp>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "dispatch.hpp"
+#include "machine.hpp"
+
+namespace millpond::simulator {
+namespace {
+
+/// Runs `body` under the machine's lock, with driver errors turned into exceptions.
+template <class Body>
+auto locked(const char* name, Body body) {
+  try {
+    call sim;
+    return body(sim);
+  } catch (const failure& failed) {
+    throw std::invalid_argument{std::string{"simulator::"} + name + " failed with CUDA error " +
+                                std::to_string(failed.result)};
+  }
+}
+
+stream& find_stream(call& sim, stream_name name) {
+  return sim.find_stream(name.handle, sim->device_at(name.device).primary);
+}
+
+}  // namespace
+
+void configure(const std::vector<device_spec>& devices) {
+  locked("configure", [&](call& sim) { sim->set_devices(devices); });
+}
+
+void set_foreign_bytes(std::size_t bytes, int device) {
+  locked("set_foreign_bytes", [&](call& sim) { sim->device_at(device).foreign_bytes = bytes; });
+}
+
+void reset() {
+  clear_faults();
+  set_hook({});
+  reset_call_counts();
+  const call sim;
+  sim->default_lag = 0;
+  sim->violation_count = 0;
+  sim->violations.clear();
+  for (device& each : sim->devices) {
+    each.foreign_bytes = 0;
+    each.memory.peak_held_bytes = each.memory.held_bytes;
+  }
+}
+
+void touch(stream_name stream, const void* pointer, std::size_t bytes, access_kind kind) {
+  locked("touch", [&](call& sim) {
+    sim->submit(find_stream(sim, stream), {reinterpret_cast<std::uintptr_t>(pointer), bytes, kind});
+  });
+}
+
+void set_lag(std::uint64_t steps) {
+  call { } -> default_lag = steps; }
+
+void set_stream_lag(stream_name stream, std::uint64_t steps) {
+  locked("set_stream_lag", [&](call& sim) { find_stream(sim, stream).lag = steps; });
+}
+
+void advance(std::uint64_t steps) {
+  call { } -> work.advance(steps); }
+
+struct gate::state {
+  milestone opened = scheduler::make_gate();
+};
+
+gate::gate(stream_name stream) : state_{std::make_unique<state>()} {
+  locked("gate", [&](call& sim) {
+    auto& queue = find_stream(sim, stream);
+    require(queue.capturing.owner == nullptr, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    sim->begin_operation(queue);
+    sim->work.queue_wait(queue.line, state_->opened);
+  });
+}
+
+gate::~gate() { open(); }
+
+void gate::open() noexcept {
+  const call sim;
+  sim->work.open(state_->opened);
+  sim->gate_opened.notify_all();
+}
+
+std::size_t blocked_threads() {
+  return call { } -> blocked_threads; }
+
+std::uint64_t violation_count() {
+  return call { } -> violation_count; }
+
+std::vector<violation> violations() {
+  return call { } -> violations; }
+
+memory_figures memory(int device) {
+  return locked("memory", [&](call& sim) { return sim->device_at(device).memory; });
+}
+
+void reset_peak(int device) {
+  locked("reset_peak", [&](call& sim) {
+    memory_figures& figures = sim->device_at(device).memory;
+    figures.peak_held_bytes = figures.held_bytes;
+  });
+}
+
+object_counts live_objects() {
+  const call sim;
+  object_counts counts;
+  counts.streams = sim->streams.size();
+  counts.events = sim->events.size();
+  counts.reservations = sim->reservations.size();
+  for (const auto& [address, mapped] : sim->mappings) {
+    ++(mapped.allocated_in != nullptr ? counts.allocations : counts.mappings);
+  }
+  counts.handles = sim->pages.size();
+  counts.graphs = sim->graphs.size() + sim->executables.size();
+  counts.user_objects = sim->live_user_objects;
+  return counts;
+}
+
+std::vector<physical_range> resolve(const void* pointer, std::size_t bytes) {
+  const call sim;
+  std::vector<physical_range> ranges;
+  auto address = reinterpret_cast<std::uintptr_t>(pointer);
+  for (auto at = sim->mapping_at(address);
+       bytes != 0 && at != sim->mappings.end() && at->first <= address; ++at) {
+    const page& backing = *at->second.backing;
+    const std::size_t offset = address - at->first;
+    const std::size_t length = std::min(bytes, backing.bytes - offset);
+    ranges.push_back({backing.id, offset, length, backing.owner->ordinal, backing.rdma});
+    address += length;
+    bytes -= length;
+  }
+  return ranges;
+}
+
+}  // namespace millpond::simulator

@@ -1,0 +1,210 @@
+// Entry points for initialisation, errors, devices and contexts.
+
+#include <cstdio>
+
+#include "dispatch.hpp"
+
+namespace millpond::simulator {
+namespace {
+
+constexpr int driver_version = 13000;
+
+struct error_text {
+  CUresult result;
+  const char* name;
+  const char* description;
+};
+
+#define MILLPOND_ERROR(name, description) \
+  { CUDA_ERROR_##name, "CUDA_ERROR_" #name, description }
+
+constexpr error_text error_texts[] = {
+    {CUDA_SUCCESS, "CUDA_SUCCESS", "no error"},
+    MILLPOND_ERROR(INVALID_VALUE, "invalid argument"),
+    MILLPOND_ERROR(OUT_OF_MEMORY, "out of memory"),
+    MILLPOND_ERROR(NOT_INITIALIZED, "the driver is not initialized"),
+    MILLPOND_ERROR(DEINITIALIZED, "the driver is shutting down"),
+    MILLPOND_ERROR(NO_DEVICE, "there is no CUDA device"),
+    MILLPOND_ERROR(INVALID_DEVICE, "invalid device ordinal"),
+    MILLPOND_ERROR(INVALID_CONTEXT, "invalid device context"),
+    MILLPOND_ERROR(ECC_UNCORRECTABLE, "uncorrectable ECC error"),
+    MILLPOND_ERROR(PEER_ACCESS_UNSUPPORTED, "the devices can't be peers"),
+    MILLPOND_ERROR(INVALID_HANDLE, "invalid resource handle"),
+    MILLPOND_ERROR(ILLEGAL_STATE, "the resource is in the wrong state"),
+    MILLPOND_ERROR(NOT_READY, "device not ready"),
+    MILLPOND_ERROR(ILLEGAL_ADDRESS, "illegal memory access"),
+    MILLPOND_ERROR(PEER_ACCESS_ALREADY_ENABLED, "peer access is already enabled"),
+    MILLPOND_ERROR(LAUNCH_FAILED, "a launch failed"),
+    MILLPOND_ERROR(NOT_PERMITTED, "operation not permitted"),
+    MILLPOND_ERROR(NOT_SUPPORTED, "operation not supported"),
+    MILLPOND_ERROR(STREAM_CAPTURE_UNSUPPORTED, "not permitted while a stream is capturing"),
+    MILLPOND_ERROR(STREAM_CAPTURE_INVALIDATED, "an earlier error ruined the capture"),
+    MILLPOND_ERROR(STREAM_CAPTURE_MERGE, "two captures would merge"),
+    MILLPOND_ERROR(STREAM_CAPTURE_UNMATCHED, "the capture did not begin on this stream"),
+    MILLPOND_ERROR(STREAM_CAPTURE_UNJOINED, "the capture has unjoined work"),
+    MILLPOND_ERROR(STREAM_CAPTURE_ISOLATION, "a capture would depend on uncaptured work"),
+    MILLPOND_ERROR(STREAM_CAPTURE_IMPLICIT, "the legacy stream would depend on a capture"),
+    MILLPOND_ERROR(CAPTURED_EVENT, "the event was last recorded in a capture"),
+    MILLPOND_ERROR(STREAM_CAPTURE_WRONG_THREAD, "the capture began on another thread"),
+    MILLPOND_ERROR(UNKNOWN, "unknown error"),
+};
+
+#undef MILLPOND_ERROR
+
+template <const char* error_text::*Field>
+CUresult get_error_text(call& /*sim*/, CUresult result, const char** text) {
+  *text = nullptr;
+  for (const error_text& known : error_texts) {
+    if (known.result == result) *text = known.*Field;
+  }
+  return *text != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult init(call& sim, unsigned flags) {
+  require(flags == 0);
+  require(sim->device_count != 0, CUDA_ERROR_NO_DEVICE);
+  sim->initialized = true;
+  return CUDA_SUCCESS;
+}
+
+CUresult driver_get_version(call& /*sim*/, int* version) {
+  *version = driver_version;
+  return CUDA_SUCCESS;
+}
+
+CUresult device_get(call& sim, CUdevice* found, int ordinal) {
+  *found = sim->device_at(ordinal).ordinal;
+  return CUDA_SUCCESS;
+}
+
+CUresult device_get_count(call& sim, int* count) {
+  *count = static_cast<int>(sim->device_count);
+  return CUDA_SUCCESS;
+}
+
+CUresult device_get_name(call& sim, char* name, int length, CUdevice ordinal) {
+  require(length > 0);
+  std::snprintf(name, static_cast<std::size_t>(length), "Simulated GPU %d",
+                sim->device_at(ordinal).ordinal);
+  return CUDA_SUCCESS;
+}
+
+CUresult device_total_mem(call& sim, std::size_t* bytes, CUdevice ordinal) {
+  *bytes = sim->device_at(ordinal).spec.total_bytes;
+  return CUDA_SUCCESS;
+}
+
+CUresult device_get_attribute(call& sim, int* value, CUdevice_attribute attribute,
+                              CUdevice ordinal) {
+  const device_spec& spec = sim->device_at(ordinal).spec;
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING: *value = 1; break;
+    case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
+      *value = spec.virtual_memory;
+      break;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED: *value = spec.rdma; break;
+    case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+      *value = spec.rdma && spec.virtual_memory;
+      break;
+    default: *value = 0;
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult device_can_access_peer(call& sim, int* can, CUdevice ordinal, CUdevice peer) {
+  *can = sim->device_at(ordinal).can_reach(sim->device_at(peer));
+  return CUDA_SUCCESS;
+}
+
+context& find_context(call& sim, CUcontext handle) {
+  return sim->find(sim->contexts, handle, "context", CUDA_ERROR_INVALID_CONTEXT);
+}
+
+CUresult primary_ctx_retain(call& sim, CUcontext* handle, CUdevice ordinal) {
+  *handle = sim->handle_of(sim->device_at(ordinal).primary);
+  return CUDA_SUCCESS;
+}
+
+CUresult ctx_create(call& sim, CUcontext* handle, CUexecAffinityParam* /*affinities*/,
+                    int affinity_count, unsigned /*flags*/, CUdevice ordinal) {
+  require(affinity_count == 0, CUDA_ERROR_NOT_SUPPORTED);
+  context& made = sim->make_context(sim->device_at(ordinal));
+  sim.thread().context_stack.push_back(&made);
+  *handle = sim->handle_of(&made);
+  return CUDA_SUCCESS;
+}
+
+CUresult ctx_get_current(call& sim, CUcontext* handle) {
+  const auto& stack = sim.thread().context_stack;
+  *handle = stack.empty() ? nullptr : sim->handle_of(stack.back());
+  return CUDA_SUCCESS;
+}
+
+CUresult ctx_set_current(call& sim, CUcontext handle) {
+  context* const next = handle != nullptr ? &find_context(sim, handle) : nullptr;
+  auto& stack = sim.thread().context_stack;
+  if (!stack.empty()) stack.pop_back();
+  if (next != nullptr) stack.push_back(next);
+  return CUDA_SUCCESS;
+}
+
+CUresult ctx_push_current(call& sim, CUcontext handle) {
+  require(handle != nullptr);
+  sim.thread().context_stack.push_back(&find_context(sim, handle));
+  return CUDA_SUCCESS;
+}
+
+CUresult ctx_pop_current(call& sim, CUcontext* handle) {
+  const context& popped = sim.current_context();
+  if (handle != nullptr) *handle = sim->handle_of(&popped);
+  sim.thread().context_stack.pop_back();
+  return CUDA_SUCCESS;
+}
+
+CUresult ctx_get_device(call& sim, CUdevice* ordinal) {
+  *ordinal = sim.current_context().owner->ordinal;
+  return CUDA_SUCCESS;
+}
+
+CUresult ctx_synchronize(call& sim) {
+  context& home = sim.current_context();
+  sim->forbid_during_capture(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [&](const capture& active) {
+    return active.members.front()->home->owner == home.owner;
+  });
+  sim.wait_for(home);
+  return CUDA_SUCCESS;
+}
+
+CUresult ctx_enable_peer_access(call& sim, CUcontext handle, unsigned flags) {
+  require(flags == 0);
+  context& home = sim.current_context();
+  const context& peer = find_context(sim, handle);
+  require(home.owner->can_reach(*peer.owner), CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
+  return home.peers.insert(&peer).second ? CUDA_SUCCESS : CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+}
+
+}  // namespace
+
+void add_device_calls(entry_table& table) {
+  add<init>(table, "cuInit").needs_init = false;
+  add<driver_get_version>(table, "cuDriverGetVersion").needs_init = false;
+  add<get_error_text<&error_text::name>>(table, "cuGetErrorName").needs_init = false;
+  add<get_error_text<&error_text::description>>(table, "cuGetErrorString").needs_init = false;
+  add<device_get>(table, "cuDeviceGet");
+  add<device_get_count>(table, "cuDeviceGetCount");
+  add<device_get_name>(table, "cuDeviceGetName");
+  add<device_total_mem>(table, "cuDeviceTotalMem");
+  add<device_get_attribute>(table, "cuDeviceGetAttribute");
+  add<device_can_access_peer>(table, "cuDeviceCanAccessPeer");
+  add<primary_ctx_retain>(table, "cuDevicePrimaryCtxRetain");
+  add<ctx_create>(table, "cuCtxCreate");
+  add<ctx_get_current>(table, "cuCtxGetCurrent");
+  add<ctx_set_current>(table, "cuCtxSetCurrent");
+  add<ctx_push_current>(table, "cuCtxPushCurrent");
+  add<ctx_pop_current>(table, "cuCtxPopCurrent");
+  add<ctx_get_device>(table, "cuCtxGetDevice");
+  add<ctx_synchronize>(table, "cuCtxSynchronize");
+  add<ctx_enable_peer_access>(table, "cuCtxEnablePeerAccess");
+}
+
+}  // namespace millpond::simulator

@@ -1,0 +1,278 @@
+#include "machine.hpp"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <iterator>
+#include <sstream>
+
+namespace millpond::simulator {
+namespace {
+
+constexpr std::size_t kept_violations = 100;
+
+// Never destroyed: programs call the driver from their static destructors.
+machine& the_machine() {
+  static auto* const state = new machine;
+  return *state;
+}
+
+void end_thread(void* value) {
+  const std::unique_ptr<thread_state> thread{static_cast<thread_state*>(value)};
+  const call sim;
+  for (const auto& queue : thread->per_thread_streams) sim->retire(*queue);
+  thread->per_thread_streams.clear();
+}
+
+// A key's destructor runs after those of `thread_local` objects, which may still call the driver.
+pthread_key_t thread_key() {
+  static const pthread_key_t key = [] {
+    pthread_key_t made{};
+    pthread_key_create(&made, end_thread);
+    return made;
+  }();
+  return key;
+}
+
+std::string describe(const memory_access& access, std::uint64_t stream_id) {
+  std::ostringstream text;
+  text << (access.kind == access_kind::read ? "a read" : "a write") << " of " << access.bytes
+       << " bytes at 0x" << std::hex << access.address << std::dec << " on stream " << stream_id;
+  return text.str();
+}
+
+bool permits(const mapping& mapped, const context& from, access_kind kind) {
+  if (mapped.allocated_in != nullptr) {
+    return mapped.allocated_in->owner == from.owner || from.peers.contains(mapped.allocated_in);
+  }
+  const auto& allowed = kind == access_kind::read ? mapped.readers : mapped.writers;
+  return allowed[static_cast<std::size_t>(from.owner->ordinal)];
+}
+
+}  // namespace
+
+machine::machine() { set_devices({device_spec{}}); }
+
+void machine::report(violation_kind kind, std::string message) {
+  ++violation_count;
+  if (violations.size() < kept_violations) violations.push_back({kind, std::move(message)});
+}
+
+void machine::set_devices(const std::vector<device_spec>& specs) {
+  require(specs.size() <= max_devices, CUDA_ERROR_INVALID_DEVICE);
+  while (devices.size() < specs.size()) {
+    device& added = devices.emplace_back();
+    added.ordinal = static_cast<int>(devices.size() - 1);
+    added.primary = &make_context(added);
+  }
+  for (std::size_t i = 0; i < specs.size(); ++i) devices[i].spec = specs[i];
+  device_count = specs.size();
+}
+
+device& machine::device_at(int ordinal) {
+  require(static_cast<std::size_t>(ordinal) < device_count, CUDA_ERROR_INVALID_DEVICE);
+  return devices[static_cast<std::size_t>(ordinal)];
+}
+
+context& machine::make_context(device& owner) {
+  context& made = contexts[new_handle<CUcontext>()];
+  made.owner = &owner;
+  made.legacy = make_stream(made, false);
+  return made;
+}
+
+CUcontext machine::handle_of(const context* home) const {
+  for (const auto& [handle, candidate] : contexts) {
+    if (&candidate == home) return handle;
+  }
+  return nullptr;
+}
+
+std::shared_ptr<stream> machine::make_stream(context& home, bool blocking) {
+  auto made = std::make_shared<stream>();
+  made->id = ++last_id;
+  made->home = &home;
+  made->blocking = blocking;
+  return made;
+}
+
+void machine::retire(stream& queue) {
+  order.retire(std::exchange(queue.lane, no_lane));
+  const std::shared_ptr<capture> active = queue.capturing.owner;
+  if (active == nullptr) return;
+  if (active->members.front() == &queue) {
+    close(active);
+    graphs.erase(active->graph_handle);
+  } else {
+    std::erase(active->members, &queue);
+    queue.capturing = {};
+  }
+}
+
+void machine::begin_operation(stream& queue) {
+  context& home = *queue.home;
+  if (&queue == home.legacy.get()) {
+    forbid_implicit_capture(queue);
+    for (const auto& other : home.blocking_since_legacy) queue_wait(queue, other->end());
+    home.blocking_since_legacy.clear();
+    ++home.legacy_epoch;
+  } else if (queue.blocking && queue.legacy_epoch != home.legacy_epoch) {
+    queue_wait(queue, home.legacy->end());
+    queue.legacy_epoch = home.legacy_epoch;
+    home.blocking_since_legacy.push_back(queue.shared_from_this());
+  }
+  if (!std::exchange(queue.in_unsynchronized, true)) {
+    home.unsynchronized.push_back(queue.shared_from_this());
+  }
+}
+
+void machine::queue_wait(stream& queue, const stream_point& point) {
+  work.queue_wait(queue.line, point.when);
+  order.merge(queue.clock, point.clock);
+}
+
+void machine::queue_work(stream& queue, std::shared_ptr<void> keep_alive) {
+  work.queue_work(queue.line, queue.lag.value_or(default_lag), std::move(keep_alive));
+}
+
+void machine::submit(stream& queue, const memory_access& access) {
+  if (const auto& active = queue.capturing.owner) {
+    require(!active->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    auto& nodes = graphs.at(active->graph_handle).nodes;
+    nodes.push_back({access, queue.home, queue.capturing.tails});
+    queue.capturing.tails = {nodes.size() - 1};
+    return;
+  }
+  begin_operation(queue);
+  check(access, *queue.home, {order.tick(queue.clock, queue.lane), queue.id}, queue.clock);
+  queue_work(queue);
+}
+
+mapping_table::iterator machine::mapping_at(std::uintptr_t address) {
+  const auto next = mappings.upper_bound(address);
+  if (next == mappings.begin()) return mappings.end();
+  const auto holder = std::prev(next);
+  return address - holder->first < holder->second.backing->bytes ? holder : mappings.end();
+}
+
+void machine::check(const memory_access& access, const context& from, const access_record& record,
+                    const vector_clock& clock) {
+  std::optional<access_record> rival;
+  std::uintptr_t address = access.address;
+  std::size_t left = access.bytes;
+  for (auto at = mapping_at(address); left != 0; ++at) {
+    const bool mapped = at != mappings.end() && at->first <= address;
+    if (!mapped || !permits(at->second, from, access.kind)) {
+      report(violation_kind::bad_access,
+             describe(access, record.stream_id) + " reaches " +
+                 (mapped ? "memory that its device may not use" : "unmapped memory") +
+                 " at offset " + std::to_string(address - access.address));
+      break;
+    }
+    page& backing = *at->second.backing;
+    const std::size_t offset = address - at->first;
+    const std::size_t bytes = std::min(left, backing.bytes - offset);
+    at->second.uses.raise(record.when);
+    if (auto found =
+            backing.history.add(offset, offset + bytes, access.kind, record, clock, order)) {
+      rival = found;
+    }
+    address += bytes;
+    left -= bytes;
+  }
+  if (rival) {
+    report(violation_kind::unordered_access, describe(access, record.stream_id) +
+                                                 " is not ordered after an access on stream " +
+                                                 std::to_string(rival->stream_id));
+  }
+}
+
+bool machine::blocked_by(const stream& queue, const capture& active) {
+  return &queue == queue.home->legacy.get() &&
+         std::any_of(active.members.begin(), active.members.end(), [&](const stream* member) {
+           return member->blocking && member->home == queue.home;
+         });
+}
+
+void machine::forbid_implicit_capture(const stream& queue) {
+  forbid_during_capture(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+                        [&](const capture& active) { return blocked_by(queue, active); });
+}
+
+void machine::close(const std::shared_ptr<capture>& ended) {
+  for (stream* member : ended->members) member->capturing = {};
+  ended->members.clear();
+  std::erase(captures, ended);
+}
+
+call::call() : state_{&the_machine()}, lock_{state_->mutex} {}
+
+call::~call() {
+  if (state_->due_destructors.empty()) return;
+  const auto due = std::exchange(state_->due_destructors, {});
+  lock_.unlock();
+  for (const auto& [destructor, argument] : due) destructor(argument);
+}
+
+thread_state& call::thread() {
+  auto* mine = static_cast<thread_state*>(pthread_getspecific(thread_key()));
+  if (mine == nullptr) {
+    mine = new thread_state;
+    mine->id = ++state_->last_id;
+    pthread_setspecific(thread_key(), mine);
+  }
+  return *mine;
+}
+
+context& call::current_context() {
+  const auto& stack = thread().context_stack;
+  require(!stack.empty(), CUDA_ERROR_INVALID_CONTEXT);
+  return *stack.back();
+}
+
+stream& call::find_stream(CUstream handle, context* home) {
+  if (handle != nullptr && handle != CU_STREAM_LEGACY && handle != CU_STREAM_PER_THREAD) {
+    return *state_->find(state_->streams, handle, "stream");
+  }
+  if (home == nullptr) home = &current_context();
+  if (handle != CU_STREAM_PER_THREAD) return *home->legacy;
+  auto& mine = thread().per_thread_streams;
+  for (const auto& queue : mine) {
+    if (queue->home == home) return *queue;
+  }
+  return *mine.emplace_back(state_->make_stream(*home, true));
+}
+
+// The point is a copy, as its event may be recorded again or destroyed during the wait.
+void call::wait_for(stream_point point) {  // NOLINT(performance-unnecessary-value-param)
+  state_->work.hurry(point.when);
+  ++state_->blocked_threads;
+  state_->gate_opened.wait(lock_, [&] { return point.when.reached(); });
+  --state_->blocked_threads;
+  state_->order.learn(point.clock);
+}
+
+void call::wait_for(context& home) {
+  // The list is cut only after the wait, so that a second waiter finds the same streams.
+  std::vector<stream_point> ends;
+  ends.reserve(home.unsynchronized.size());
+  for (const auto& queue : home.unsynchronized) ends.push_back(queue->end());
+  for (stream_point& end : ends) wait_for(std::move(end));
+  std::erase_if(home.unsynchronized, [&](const std::shared_ptr<stream>& queue) {
+    queue->in_unsynchronized = !queue->line->pending.empty() || !state_->order.known(queue->clock);
+    return !queue->in_unsynchronized;
+  });
+}
+
+void call::forbid_unsafe_call() {
+  if (state_->captures.empty()) return;
+  const thread_state& self = thread();
+  if (self.capture_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return;
+  state_->forbid_during_capture(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, [&](const capture& active) {
+    if (active.thread_id == self.id) return active.mode != CU_STREAM_CAPTURE_MODE_RELAXED;
+    return active.mode == CU_STREAM_CAPTURE_MODE_GLOBAL &&
+           self.capture_mode == CU_STREAM_CAPTURE_MODE_GLOBAL;
+  });
+}
+
+}  // namespace millpond::simulator

@@ -1,0 +1,219 @@
+// Entry points for `cuMemAlloc` memory and virtual memory management.
+
+#include <algorithm>
+#include <iterator>
+#include <span>
+#include <sstream>
+
+#include "dispatch.hpp"
+
+namespace millpond::simulator {
+namespace {
+
+using mapping_range = std::pair<mapping_table::iterator, mapping_table::iterator>;
+
+bool whole_granules(std::size_t bytes) { return bytes != 0 && bytes % granularity == 0; }
+
+std::shared_ptr<page> make_page(machine& sim, device& owner, std::size_t bytes, bool rdma) {
+  memory_figures& memory = owner.memory;
+  std::shared_ptr<page> made{new page{++sim.last_id, &owner, bytes, rdma, {}}, [](page* gone) {
+                               gone->owner->memory.held_bytes -= gone->bytes;
+                               delete gone;
+                             }};
+  memory.held_bytes += bytes;
+  memory.peak_held_bytes = std::max(memory.peak_held_bytes, memory.held_bytes);
+  return made;
+}
+
+void check_idle(machine& sim, const mapping_table::value_type& mapped, const char* action) {
+  if (sim.order.known(mapped.second.uses)) return;
+  std::ostringstream text;
+  text << action << " of " << mapped.second.backing->bytes << " bytes at 0x" << std::hex
+       << mapped.first << " under work that is not known to be complete";
+  sim.report(violation_kind::early_release, text.str());
+}
+
+/// Fails unless the addresses are exactly some adjacent mappings.
+mapping_range whole_mappings(machine& sim, CUdeviceptr address, std::size_t bytes) {
+  require(bytes != 0);
+  const auto first = sim.mappings.find(address);
+  auto last = first;
+  std::size_t covered = 0;
+  for (; covered < bytes; ++last) {
+    require(last != sim.mappings.end() && last->first == address + covered &&
+            last->second.allocated_in == nullptr);
+    covered += last->second.backing->bytes;
+  }
+  require(covered == bytes);
+  return {first, last};
+}
+
+bool any_mapped(machine& sim, CUdeviceptr address, std::size_t bytes) {
+  const auto next = sim.mappings.lower_bound(address);
+  return sim.mapping_at(address) != sim.mappings.end() ||
+         (next != sim.mappings.end() && next->first - address < bytes);
+}
+
+bool reserved(const machine& sim, CUdeviceptr address, std::size_t bytes) {
+  const auto next = sim.reservations.upper_bound(address);
+  if (next == sim.reservations.begin()) return false;
+  const auto [start, size] = *std::prev(next);
+  return bytes <= size && address - start <= size - bytes;
+}
+
+device& located(machine& sim, const CUmemLocation& location) {
+  require(location.type == CU_MEM_LOCATION_TYPE_DEVICE);
+  device& found = sim.device_at(location.id);
+  require(found.spec.virtual_memory, CUDA_ERROR_NOT_SUPPORTED);
+  return found;
+}
+
+CUresult mem_get_info(call& sim, std::size_t* free_bytes, std::size_t* total_bytes) {
+  const device& owner = *sim.current_context().owner;
+  if (free_bytes != nullptr) *free_bytes = owner.free_bytes();
+  if (total_bytes != nullptr) *total_bytes = owner.spec.total_bytes;
+  return CUDA_SUCCESS;
+}
+
+CUresult mem_alloc(call& sim, CUdeviceptr* address, std::size_t bytes) {
+  context& home = sim.current_context();
+  sim.forbid_unsafe_call();
+  require(bytes != 0);
+  device& owner = *home.owner;
+  if (bytes > owner.free_bytes() / granularity * granularity) return CUDA_ERROR_OUT_OF_MEMORY;
+  bytes = (bytes + granularity - 1) / granularity * granularity;
+  const auto start = sim->addresses.take(bytes, granularity);
+  if (!start) return CUDA_ERROR_OUT_OF_MEMORY;
+  mapping& mapped = sim->mappings[*start];
+  mapped.backing = make_page(*sim, owner, bytes, owner.spec.rdma);
+  mapped.allocated_in = &home;
+  *address = *start;
+  return CUDA_SUCCESS;
+}
+
+CUresult mem_free(call& sim, CUdeviceptr address) {
+  sim.current_context();
+  sim.forbid_unsafe_call();
+  if (address == 0) return CUDA_SUCCESS;
+  const auto allocation = [&] {
+    require(
+        sim->find(sim->mappings, address, "allocation", CUDA_ERROR_INVALID_VALUE).allocated_in !=
+        nullptr);
+    return sim->mappings.find(address);
+  };
+  sim.wait_for(*allocation()->second.allocated_in);
+  const auto mapped = allocation();
+  check_idle(*sim, *mapped, "a free");
+  sim->addresses.give_back(address, mapped->second.backing->bytes);
+  sim->mappings.erase(mapped);
+  return CUDA_SUCCESS;
+}
+
+CUresult mem_get_granularity(call& sim, std::size_t* bytes, const CUmemAllocationProp* properties,
+                             CUmemAllocationGranularity_flags /*option*/) {
+  located(*sim, properties->location);
+  *bytes = granularity;
+  return CUDA_SUCCESS;
+}
+
+CUresult mem_address_reserve(call& sim, CUdeviceptr* address, std::size_t bytes,
+                             std::size_t alignment, CUdeviceptr /*hint*/,
+                             unsigned long long flags) {
+  require(whole_granules(bytes) && (alignment & (alignment - 1)) == 0 && flags == 0);
+  const auto start = sim->addresses.take(bytes, std::max(alignment, granularity));
+  if (!start) return CUDA_ERROR_OUT_OF_MEMORY;
+  sim->reservations.emplace(*start, bytes);
+  *address = *start;
+  return CUDA_SUCCESS;
+}
+
+CUresult mem_address_free(call& sim, CUdeviceptr address, std::size_t bytes) {
+  require(sim->find(sim->reservations, address, "reservation", CUDA_ERROR_INVALID_VALUE) == bytes);
+  require(!any_mapped(*sim, address, bytes));
+  sim->reservations.erase(address);
+  sim->addresses.give_back(address, bytes);
+  return CUDA_SUCCESS;
+}
+
+CUresult mem_create(call& sim, CUmemGenericAllocationHandle* handle, std::size_t bytes,
+                    const CUmemAllocationProp* properties, unsigned long long flags) {
+  require(whole_granules(bytes) && properties->type == CU_MEM_ALLOCATION_TYPE_PINNED && flags == 0);
+  device& owner = located(*sim, properties->location);
+  const bool rdma = properties->allocFlags.gpuDirectRDMACapable != 0;
+  require(!rdma || owner.spec.rdma, CUDA_ERROR_INVALID_DEVICE);
+  if (bytes > owner.free_bytes()) return CUDA_ERROR_OUT_OF_MEMORY;
+  auto made = make_page(*sim, owner, bytes, rdma);
+  *handle = made->id;
+  sim->pages.emplace(*handle, std::move(made));
+  return CUDA_SUCCESS;
+}
+
+CUresult mem_release(call& sim, CUmemGenericAllocationHandle handle) {
+  sim->find(sim->pages, handle, "page", CUDA_ERROR_INVALID_VALUE);
+  sim->pages.erase(handle);
+  return CUDA_SUCCESS;
+}
+
+CUresult mem_map(call& sim, CUdeviceptr address, std::size_t bytes, std::size_t offset,
+                 CUmemGenericAllocationHandle handle, unsigned long long flags) {
+  const auto& backing = sim->find(sim->pages, handle, "page", CUDA_ERROR_INVALID_VALUE);
+  require(address % granularity == 0 && whole_granules(bytes) && flags == 0);
+  require(offset == 0 && bytes == backing->bytes, CUDA_ERROR_NOT_SUPPORTED);
+  require(reserved(*sim, address, bytes) && !any_mapped(*sim, address, bytes));
+  sim->mappings[address].backing = backing;
+  return CUDA_SUCCESS;
+}
+
+CUresult mem_unmap(call& sim, CUdeviceptr address, std::size_t bytes) {
+  const auto [first, last] = whole_mappings(*sim, address, bytes);
+  for (auto at = first; at != last; ++at) check_idle(*sim, *at, "an unmap");
+  sim->mappings.erase(first, last);
+  return CUDA_SUCCESS;
+}
+
+CUresult mem_set_access(call& sim, CUdeviceptr address, std::size_t bytes,
+                        const CUmemAccessDesc* descriptions, std::size_t count) {
+  require(count != 0);
+  const std::span rights{descriptions, count};
+  const auto [first, last] = whole_mappings(*sim, address, bytes);
+  for (const CUmemAccessDesc& right : rights) {
+    const device& user = located(*sim, right.location);
+    for (auto at = first; at != last; ++at) {
+      const device& owner = *at->second.backing->owner;
+      require(&user == &owner || user.can_reach(owner), CUDA_ERROR_INVALID_DEVICE);
+    }
+  }
+  for (const CUmemAccessDesc& right : rights) {
+    const auto user = static_cast<std::size_t>(right.location.id);
+    for (auto at = first; at != last; ++at) {
+      at->second.readers[user] = right.flags != CU_MEM_ACCESS_FLAGS_PROT_NONE;
+      at->second.writers[user] = right.flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    }
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult memset_async(call& sim, CUdeviceptr address, unsigned char /*value*/, std::size_t bytes,
+                      CUstream handle) {
+  sim->submit(sim.find_stream(handle), {address, bytes, access_kind::write});
+  return CUDA_SUCCESS;
+}
+
+}  // namespace
+
+void add_memory_calls(entry_table& table) {
+  add<mem_get_info>(table, "cuMemGetInfo");
+  add<mem_alloc>(table, "cuMemAlloc");
+  add<mem_free>(table, "cuMemFree");
+  add<mem_get_granularity>(table, "cuMemGetAllocationGranularity");
+  add<mem_address_reserve>(table, "cuMemAddressReserve");
+  add<mem_address_free>(table, "cuMemAddressFree");
+  add<mem_create>(table, "cuMemCreate");
+  add<mem_release>(table, "cuMemRelease");
+  add<mem_map>(table, "cuMemMap");
+  add<mem_unmap>(table, "cuMemUnmap");
+  add<mem_set_access>(table, "cuMemSetAccess");
+  add<memset_async>(table, "cuMemsetD8Async");
+}
+
+}  // namespace millpond::simulator
