@@ -1,5 +1,15 @@
 include(GoogleTest)
 
+# Test code is mostly assertions, which cost far more to optimise than to run.
+string(REPLACE "-O3" "-O1" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+
+# Holds main() and the precompiled header that every test program shares.
+add_library(millpond_test_main STATIC main.cpp)
+millpond_target_defaults(millpond_test_main)
+target_link_libraries(millpond_test_main PUBLIC GTest::gmock GTest::gtest Threads::Threads)
+target_precompile_headers(millpond_test_main PRIVATE
+  <gmock/gmock.h> <gtest/gtest.h> <chrono> <future> <random> <thread>)
+
 # millpond_add_test(NAME SOURCES file... [LIBRARIES target...] [GPU])
 #
 # Builds a GoogleTest program that links the library; ctest runs each of its tests in a process of
@@ -11,7 +21,8 @@ function(millpond_add_test name)
   target_include_directories(${name} PRIVATE
     ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} $<TARGET_NAME_IF_EXISTS:millpond>
-    millpond_cuda_headers GTest::gmock GTest::gtest_main Threads::Threads ${CMAKE_DL_LIBS})
+    millpond_cuda_headers millpond_test_main ${CMAKE_DL_LIBS})
+  target_precompile_headers(${name} REUSE_FROM millpond_test_main)
   if(arg_GPU)
     set(properties LABELS gpu RESOURCE_LOCK gpu ENVIRONMENT_MODIFICATION MILLPOND_DRIVER=unset:)
   else()
@@ -23,6 +34,17 @@ function(millpond_add_test name)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
     PROPERTIES TIMEOUT 300 ${properties})
 endfunction()
+
+# What `ctest --build-and-test` needs for a second build with the same tools and downloads.
+set(millpond_nested_build
+  --build-generator ${CMAKE_GENERATOR} --build-makeprogram ${CMAKE_MAKE_PROGRAM} --build-noclean)
+set(millpond_nested_options --no-warn-unused-cli)
+foreach(variable CMAKE_CXX_COMPILER CMAKE_CXX_COMPILER_LAUNCHER CUDAToolkit_ROOT
+    CMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit GTest_DIR nlohmann_json_DIR MILLPOND_DEPS_DIR)
+  if(${variable})
+    list(APPEND millpond_nested_options -D${variable}=${${variable}})
+  endif()
+endforeach()
 
 # The other folders link what this one defines.
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/support/CMakeLists.txt)

@@ -1,0 +1,64 @@
+# Short cuts over CMake, which fetch what the machine lacks into .deps/. See docs/building.md.
+
+BUILD ?= build
+PREFIX ?= /usr/local
+JOBS ?= $(shell nproc)
+CMAKE_ARGS ?=
+CTEST_ARGS ?=
+BENCH_ARGS ?=
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.ONESHELL:
+.SILENT:
+# The targets share one build folder, and each is parallel inside.
+.NOTPARALLEL:
+.PHONY: all demo test gpu-test bench install lint format clean
+
+# $(call configure,FOLDER,TESTS,GPU_TESTS,BENCH[,MORE]) also sets the shell's $cmake.
+define configure
+scripts/provide c++ >/dev/null
+cmake=$$(scripts/provide cmake)
+ninja=$$(scripts/provide ninja)
+"$$cmake" -S . -B "$(1)" -G Ninja -DCMAKE_MAKE_PROGRAM="$$ninja" -DMILLPOND_BUILD_TESTS=$(2) \
+  -DMILLPOND_BUILD_GPU_TESTS=$(3) -DMILLPOND_BUILD_BENCH=$(4) $(5) $(CMAKE_ARGS)
+endef
+build = "$$cmake" --build "$(BUILD)" --parallel $(JOBS)
+ctest = "$$(dirname "$$cmake")/ctest" --test-dir "$(BUILD)" --parallel $(JOBS) \
+  --output-on-failure --no-tests=error $(CTEST_ARGS)
+
+all:
+	$(call configure,$(BUILD),OFF,OFF,OFF)
+	$(build)
+
+demo: all
+	scripts/demo "$(BUILD)/bin/millpond"
+
+test:
+	$(call configure,$(BUILD),ON,OFF,OFF)
+	$(build)
+	$(ctest) --label-exclude gpu
+
+gpu-test:
+	$(call configure,$(BUILD),ON,ON,OFF)
+	$(build) --target gpu_test
+	$(ctest) --label-regex gpu
+
+bench:
+	python3 bench/run.py $(BENCH_ARGS)
+
+install: all
+	cmake=$$(scripts/provide cmake)
+	"$$cmake" --install "$(BUILD)" --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
+
+# A folder of its own, since clang-tidy can't read GCC's precompiled headers.
+lint:
+	has_toolkit=$$(command -v nvcc >/dev/null && echo ON || echo OFF)
+	$(call configure,$(BUILD)/lint,ON,ON,$$has_toolkit,-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON)
+	scripts/lint "$(BUILD)/lint"
+
+format:
+	scripts/lint --fix
+
+clean:
+	rm -rf "$(BUILD)"

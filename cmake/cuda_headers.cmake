@@ -1,0 +1,48 @@
+# Defines millpond_cuda_headers, which gives cuda.h and cudaTypedefs.h: all that the library needs
+# of CUDA at build time. They come from a toolkit, or else from NVIDIA's Python package.
+
+function(millpond_fetch_cuda_headers result)
+  set(requirements ${PROJECT_SOURCE_DIR}/requirements/cuda-headers.txt)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${requirements})
+  file(STRINGS ${requirements} pin REGEX "==")
+  string(REGEX MATCH "[0-9]+[0-9.]+" version "${pin}")
+  set(folder ${MILLPOND_DEPS_DIR}/cuda-headers-${version})
+  set(${result} ${folder} PARENT_SCOPE)
+
+  file(LOCK ${MILLPOND_DEPS_DIR} DIRECTORY GUARD FUNCTION)
+  if(EXISTS ${folder})
+    return()
+  endif()
+
+  message(STATUS "No CUDA toolkit 12.0 or later: fetching the headers of CUDA ${version}")
+  set(scratch ${folder}.partial)
+  file(REMOVE_RECURSE ${scratch})
+  execute_process(
+    COMMAND python3 -m pip download --quiet --no-deps --only-binary=:all: --require-hashes
+      --requirement ${requirements} --dest ${scratch}
+    RESULT_VARIABLE status ERROR_VARIABLE errors)
+  if(NOT status EQUAL 0)
+    message(FATAL_ERROR
+      "Could not fetch CUDA's headers with pip (${status}):\n${errors}\n"
+      "If pip is missing, run one of\n"
+      "  sudo apt-get install python3-pip\n"
+      "  sudo dnf install python3-pip\n"
+      "With no network, name a toolkit: -DCUDAToolkit_ROOT=DIR")
+  endif()
+  file(GLOB wheel ${scratch}/*.whl)
+  file(ARCHIVE_EXTRACT INPUT ${wheel} DESTINATION ${scratch})
+  file(GLOB headers ${scratch}/nvidia/*/include)
+  file(RENAME ${headers} ${folder})
+  file(REMOVE_RECURSE ${scratch})
+endfunction()
+
+find_package(CUDAToolkit 12.0 QUIET)
+if(CUDAToolkit_FOUND)
+  set(millpond_cuda_include_dirs ${CUDAToolkit_INCLUDE_DIRS})
+else()
+  millpond_fetch_cuda_headers(millpond_cuda_include_dirs)
+endif()
+message(STATUS "CUDA's headers: ${millpond_cuda_include_dirs}")
+
+add_library(millpond_cuda_headers INTERFACE)
+target_include_directories(millpond_cuda_headers SYSTEM INTERFACE ${millpond_cuda_include_dirs})

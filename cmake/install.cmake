@@ -1,0 +1,26 @@
+# Every path in the installed tree is relative, so the tree can be moved.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/millpond)
+
+install(TARGETS millpond EXPORT millpond-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/ TYPE INCLUDE)
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
+
+# The library looks for the simulator in its own folder.
+install(TARGETS millpond_simulator LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+
+if(MILLPOND_BUILD_CLI)
+  file(RELATIVE_PATH to_library ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+  set_target_properties(millpond_cli PROPERTIES INSTALL_RPATH "$ORIGIN/${to_library}")
+  install(TARGETS millpond_cli)
+endif()
+
+install(EXPORT millpond-targets NAMESPACE millpond:: DESTINATION ${package_dir})
+write_basic_package_version_file(millpond-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES
+  ${CMAKE_CURRENT_LIST_DIR}/millpond-config.cmake
+  ${PROJECT_BINARY_DIR}/millpond-config-version.cmake
+  DESTINATION ${package_dir})
