@@ -1,0 +1,32 @@
+if(NOT MILLPOND_BUILD_GPU_TESTS)
+  return()
+endif()
+if(NOT millpond_has_nvcc)
+  add_custom_target(gpu_test
+    COMMAND ${CMAKE_COMMAND} -E echo
+      "The GPU tests need a CUDA toolkit, 12.0 or later, whose nvcc accepts this C++ compiler."
+      "Put its nvcc on PATH, or pass -DCUDAToolkit_ROOT=DIR to CMake."
+    COMMAND ${CMAKE_COMMAND} -E false
+    VERBATIM)
+  return()
+endif()
+
+# The static runtime lets the program be copied to a machine that has only a driver.
+add_library(millpond_test_kernels STATIC kernels.cu thrust_sort.cu)
+millpond_target_defaults(millpond_test_kernels)
+target_compile_features(millpond_test_kernels PRIVATE cuda_std_17)
+target_include_directories(millpond_test_kernels PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(millpond_test_kernels PUBLIC CUDA::cudart_static)
+
+millpond_add_test(gpu_test GPU LIBRARIES millpond_test_kernels SOURCES
+  capture_test.cpp
+  context_test.cpp
+  harness.cpp
+  memory_test.cpp
+  page_move_test.cpp
+  per_thread_source.cpp
+  process_test.cpp
+  soak_test.cpp
+  stream_order_test.cpp)
+set_source_files_properties(per_thread_source.cpp PROPERTIES
+  COMPILE_DEFINITIONS CUDA_API_PER_THREAD_DEFAULT_STREAM SKIP_PRECOMPILE_HEADERS ON)
