@@ -25,6 +25,13 @@ stream& find_stream(call& sim, stream_name name) {
   return sim.find_stream(name.handle, sim->device_at(name.device).primary);
 }
 
+stream& begin_uncaptured(call& sim, stream_name name) {
+  stream& queue = find_stream(sim, name);
+  require(queue.capturing.owner == nullptr, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+  sim->begin_operation(queue);
+  return queue;
+}
+
 }  // namespace
 
 void configure(const std::vector<device_spec>& devices) {
@@ -55,6 +62,13 @@ void touch(stream_name stream, const void* pointer, std::size_t bytes, access_ki
   });
 }
 
+void order_after(stream_name waiter, stream_name source) {
+  locked("order_after", [&](call& sim) {
+    const stream_point point = begin_uncaptured(sim, source).end();
+    sim->queue_wait(begin_uncaptured(sim, waiter), point);
+  });
+}
+
 void set_lag(std::uint64_t steps) {
   call { } -> default_lag = steps; }
 
@@ -71,10 +85,7 @@ struct gate::state {
 
 gate::gate(stream_name stream) : state_{std::make_unique<state>()} {
   locked("gate", [&](call& sim) {
-    auto& queue = find_stream(sim, stream);
-    require(queue.capturing.owner == nullptr, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-    sim->begin_operation(queue);
-    sim->work.queue_wait(queue.line, state_->opened);
+    sim->work.queue_wait(begin_uncaptured(sim, stream).line, state_->opened);
   });
 }
 

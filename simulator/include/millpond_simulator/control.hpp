@@ -58,6 +58,10 @@ enum class access_kind { read, write };
 void touch(stream_name stream, const void* pointer, std::size_t bytes,
            access_kind kind = access_kind::write);
 
+/// Orders what `waiter` queues from now on after what `source` has queued so far, as an event
+/// would. Neither may be capturing.
+void order_after(stream_name waiter, stream_name source);
+
 /// Makes work end `steps` steps after it is queued, or when the host waits for it. A step is one
 /// `touch`, memset or graph launch on any stream. The default is 0: work ends at once.
 void set_lag(std::uint64_t steps);
