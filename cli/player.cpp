@@ -33,7 +33,7 @@ class simulated_work {
   void before_free(const operation& step, const void* block) {
     // A log doesn't show the wait, but a program that frees on another stream must have made one.
     const std::uint16_t source = allocating_streams_[step.slot];
-    if (source != step.stream) streams_[source].synchronize();
+    if (source != step.stream) simulator::order_after(name(step.stream), name(source));
     touch(step, block);
   }
 
