@@ -18,8 +18,9 @@ constexpr const char* rounded =
 // Empty where `text` is not all digits.
 std::optional<cell_number> read_digits(std::string_view text, int base) {
   cell_number number;
-  const char* const last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, number.value, base);
+  const char* const first = text.data();
+  const char* const last = first + text.size();
+  const auto [end, error] = std::from_chars(first, last, number.value, base);
   if (error == std::errc::invalid_argument || end != last) return std::nullopt;
   if (error != std::errc{}) number.fault = "does not fit in 64 bits";
   return number;

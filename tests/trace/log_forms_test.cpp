@@ -92,7 +92,8 @@ TEST(log_forms, crlf_counts_once_wherever_a_read_ends) {
   std::string blank_rows;
   for (int row = 0; row < 100'000; ++row) blank_rows += "\r\n";
   for (const char* shift : {"", " "}) {
-    EXPECT_THAT(refusal(header + shift + blank_rows + "x\n"), StartsWith("line 100002: "));
+    std::string log = header + shift;
+    EXPECT_THAT(refusal(log.append(blank_rows).append("x\n")), StartsWith("line 100002: "));
   }
 }
 
