@@ -41,20 +41,28 @@ test:
 
 gpu-test:
 	$(call configure,$(BUILD),ON,ON,OFF)
-	$(build) --target gpu_test
+	$(build) --target gpu_tests
 	$(ctest) --label-regex gpu
 
 bench:
-	python3 bench/run.py $(BENCH_ARGS)
+	scripts/provide c++ >/dev/null
+	cmake=$$(scripts/provide cmake)
+	export CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS)
+	python=$$(command -v python3)
+	PATH=$$(dirname "$$cmake"):$$PATH "$$python" bench/run.py $(BENCH_ARGS)
 
 install: all
 	cmake=$$(scripts/provide cmake)
 	"$$cmake" --install "$(BUILD)" --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
 
-# A folder of its own, since clang-tidy can't read GCC's precompiled headers.
+# A folder of its own, since clang-tidy can't read GCC's precompiled headers. The benchmark's peers
+# are checked where `make bench` has fetched them.
+lint_options = -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON --no-warn-unused-cli \
+  -DMILLPOND_BENCH_RMM_DIR="$(abspath $(lastword $(wildcard .deps/librmm-*)))" \
+  -DMILLPOND_BENCH_TORCH_DIR="$(abspath $(lastword $(wildcard .deps/torch-*/torch)))"
 lint:
 	has_toolkit=$$(command -v nvcc >/dev/null && echo ON || echo OFF)
-	$(call configure,$(BUILD)/lint,ON,ON,$$has_toolkit,-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON)
+	$(call configure,$(BUILD)/lint,ON,ON,$$has_toolkit,$(lint_options))
 	scripts/lint "$(BUILD)/lint"
 
 format:

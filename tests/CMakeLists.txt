@@ -10,6 +10,9 @@ target_link_libraries(millpond_test_main PUBLIC GTest::gmock GTest::gtest Thread
 target_precompile_headers(millpond_test_main PRIVATE
   <gmock/gmock.h> <gtest/gtest.h> <chrono> <future> <random> <thread>)
 
+# Builds every program that has tests labelled "gpu".
+add_custom_target(gpu_tests)
+
 # millpond_add_test(NAME SOURCES file... [LIBRARIES target...] [GPU])
 #
 # Builds a GoogleTest program that links the library; ctest runs each of its tests in a process of
@@ -24,6 +27,7 @@ function(millpond_add_test name)
     millpond_cuda_headers millpond_test_main ${CMAKE_DL_LIBS})
   target_precompile_headers(${name} REUSE_FROM millpond_test_main)
   if(arg_GPU)
+    add_dependencies(gpu_tests ${name})
     set(properties LABELS gpu RESOURCE_LOCK gpu ENVIRONMENT_MODIFICATION MILLPOND_DRIVER=unset:)
   else()
     set(properties ENVIRONMENT MILLPOND_DRIVER=simulated)

@@ -7,7 +7,8 @@ if(NOT millpond_has_nvcc)
       "The GPU tests need a CUDA toolkit, 12.0 or later, whose nvcc accepts this C++ compiler."
       "Put its nvcc on PATH, or pass -DCUDAToolkit_ROOT=DIR to CMake."
     COMMAND ${CMAKE_COMMAND} -E false
-    VERBATIM)
+    COMMENT "Looking for nvcc" VERBATIM)
+  add_dependencies(gpu_tests gpu_test)
   return()
 endif()
 
