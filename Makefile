@@ -47,9 +47,11 @@ gpu-test:
 bench:
 	scripts/provide c++ >/dev/null
 	cmake=$$(scripts/provide cmake)
-	export CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS)
+	ninja=$$(scripts/provide ninja)
 	python=$$(command -v python3)
-	PATH=$$(dirname "$$cmake"):$$PATH "$$python" bench/run.py $(BENCH_ARGS)
+	export CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) CMAKE_GENERATOR=Ninja
+	export PATH=$$(dirname "$$cmake"):$$(dirname "$$ninja"):$$PATH
+	"$$python" bench/run.py --build-dir "$(BUILD)/benchmark" $(BENCH_ARGS)
 
 install: all
 	cmake=$$(scripts/provide cmake)

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <chrono>
+#include <vector>
+
+namespace millpond::bench {
+
+using clock = std::chrono::steady_clock;
+
+[[nodiscard]] inline double nanoseconds_since(clock::time_point start) {
+  return std::chrono::duration<double, std::nano>{clock::now() - start}.count();
+}
+
+/// The time of one call or pair. Narrow, so that writing it down disturbs the cache little.
+using latency = float;
+
+/// The median of what an empty interval measures, which every latency includes once.
+[[nodiscard]] double clock_cost_ns();
+
+/// The value that `fraction` of the non-empty `values` lie under.
+[[nodiscard]] double percentile(std::vector<double> values, double fraction);
+
+[[nodiscard]] inline double median(const std::vector<double>& values) {
+  return percentile(values, 0.5);
+}
+
+}  // namespace millpond::bench

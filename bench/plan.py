@@ -1,0 +1,123 @@
+"""What is measured: the peers, the rows and millpond's bars."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+KIB = 1 << 10
+MIB = 1 << 20
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Churn:
+    """Each thread keeps `blocks` blocks of log-uniform sizes and replaces a random one."""
+
+    blocks: int
+    min_bytes: int
+    max_bytes: int
+    threads: int = 1
+    pairs: int = 500_000
+    pass_seconds: float = 0.05
+    fill_seconds: int = 3
+
+
+CHURN = {
+    "one": Churn(1, 4 * KIB, 4 * KIB),
+    "small": Churn(1_000, 256, MIB),
+    "mixed": Churn(1_000, 256, 64 * MIB),
+    "many": Churn(100_000, 256, MIB, fill_seconds=10),
+    "threads": Churn(1_000, 256, MIB, threads=8),
+}
+FEW_BLOCKS = "100,000 blocks"
+MOST_BLOCKS = "1,000,000 blocks"
+SCALING = {
+    FEW_BLOCKS: Churn(100_000, 256, 16 * KIB, pairs=1_000_000, pass_seconds=0.3),
+    MOST_BLOCKS: Churn(1_000_000, 256, 16 * KIB, pairs=1_000_000, pass_seconds=0.3),
+}
+ROWS = (*CHURN, "traces", "limit", "scaling")
+
+CHURN_SPEED_UPS = {"one": 2.0, "small": 4.0, "mixed": 4.0, "many": 3.0, "threads": 20.0}
+DECLARED_SPEED_UPS = {"small": 8.0}
+TRACE_SPEED_UP = 2.5
+FIRST_PASS_FACTOR = 2.0
+LIMIT_FACTOR = 1.02
+FIRST_HELD_FACTOR = 1.05
+LATER_HELD_FACTOR = 1.12
+SLACK_BYTES = 32 * MIB
+SCALING_FACTOR = 2.0
+HOST_BYTES_PER_BLOCK = 128
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How much time a job may take."""
+
+    # A trace is played in up to `repeats` fresh allocators, while `trace_seconds` last.
+    repeats: int = 5
+    trace_seconds: float = 0.5
+    # Beyond the time that a churn workload has to allocate its blocks.
+    timeout_seconds: int = 8
+
+
+@dataclass(frozen=True)
+class Peer:
+    """A variant of the program `millpond_bench_<library>`."""
+
+    library: str
+    variant: str
+    rows: Sequence[str] = (*CHURN, "traces")
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+
+def _pytorch(variant: str, *, expandable: bool) -> Peer:
+    settings = {"PYTORCH_CUDA_ALLOC_CONF": f"expandable_segments:{expandable}"}
+    return Peer("pytorch", variant, environment=settings)
+
+
+RAW = "millpond-raw"
+DECLARED = "millpond-declared"
+FLOOR = "floor"
+ASYNC = "async"
+PEERS = {
+    RAW: Peer("millpond", "raw", ROWS),
+    DECLARED: Peer("millpond", "declared", tuple(CHURN)),
+    FLOOR: Peer("millpond", "floor", ("one", "threads")),
+    ASYNC: Peer("async", "default"),
+    "cub": Peer("cub", "default"),
+    "rmm-pool": Peer("rmm", "pool"),
+    "rmm-arena": Peer("rmm", "arena"),
+    "rmm-binning": Peer("rmm", "binning"),
+    "pytorch-default": _pytorch("default", expandable=False),
+    "pytorch-expandable": _pytorch("expandable", expandable=True),
+}
+RIVALS = [name for name, peer in PEERS.items() if peer.library != "millpond"]
+
+
+def jobs_for(peer: Peer, rows: Sequence[str], traces: Sequence[Path], budget: Budget) -> list[Json]:
+    """The peer's jobs, in the order in which one process should run them."""
+    wanted = set(rows) & set(peer.rows)
+
+    def job(kind: str, name: str, **settings: float | str) -> Json:
+        timeout = budget.timeout_seconds + int(settings.get("fill_seconds", 0))
+        return {"kind": kind, "name": name, "timeout_seconds": timeout, **settings}
+
+    def churn(name: str, workload: Churn) -> Json:
+        return job("churn", name, **vars(workload))
+
+    jobs = []
+    if "scaling" in wanted:
+        # Host bytes are read from the first job, which can reuse no memory of an earlier one.
+        jobs += [churn(name, SCALING[name]) for name in (MOST_BLOCKS, FEW_BLOCKS)]
+    for path in map(str, traces):
+        if "traces" in wanted:
+            jobs.append(
+                job("trace", path, path=path, repeats=budget.repeats, seconds=budget.trace_seconds)
+            )
+        if "limit" in wanted:
+            jobs.append(job("limit", path, path=path, factor=LIMIT_FACTOR, slack_bytes=SLACK_BYTES))
+    # The last job needn't free its blocks, so it should be the one with the most.
+    by_blocks = sorted(CHURN.items(), key=lambda row: row[1].blocks)
+    return jobs + [churn(name, workload) for name, workload in by_blocks if name in wanted]
