@@ -1,7 +1,7 @@
 #pragma once
 
 // The harness's way to the GPU. Each program links one of two definitions: the peers' uses the CUDA
-// runtime, so that they run none of millpond's code, and millpond's also works on the simulator.
+// runtime, so that they don't load libmillpond, and millpond's also works on the simulator.
 
 #include <cstddef>
 #include <memory>
