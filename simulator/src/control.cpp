@@ -70,14 +70,18 @@ void order_after(stream_name waiter, stream_name source) {
 }
 
 void set_lag(std::uint64_t steps) {
-  call { } -> default_lag = steps; }
+  const call sim;
+  sim->default_lag = steps;
+}
 
 void set_stream_lag(stream_name stream, std::uint64_t steps) {
   locked("set_stream_lag", [&](call& sim) { find_stream(sim, stream).lag = steps; });
 }
 
 void advance(std::uint64_t steps) {
-  call { } -> work.advance(steps); }
+  const call sim;
+  sim->work.advance(steps);
+}
 
 struct gate::state {
   milestone opened = scheduler::make_gate();
@@ -98,13 +102,19 @@ void gate::open() noexcept {
 }
 
 std::size_t blocked_threads() {
-  return call { } -> blocked_threads; }
+  const call sim;
+  return sim->blocked_threads;
+}
 
 std::uint64_t violation_count() {
-  return call { } -> violation_count; }
+  const call sim;
+  return sim->violation_count;
+}
 
 std::vector<violation> violations() {
-  return call { } -> violations; }
+  const call sim;
+  return sim->violations;
+}
 
 memory_figures memory(int device) {
   return locked("memory", [&](call& sim) { return sim->device_at(device).memory; });

@@ -86,6 +86,8 @@ CUresult stream_get_capture_info(call& sim, CUstream handle, CUstreamCaptureStat
     *status = CU_STREAM_CAPTURE_STATUS_NONE;
   } else if (active->invalidated) {
     *status = CU_STREAM_CAPTURE_STATUS_INVALIDATED;
+    if (id != nullptr) *id = 0;
+    if (captured != nullptr) *captured = nullptr;
   } else {
     *status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
     if (id != nullptr) *id = active->id;
