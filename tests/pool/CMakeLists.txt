@@ -1,0 +1,52 @@
+add_library(millpond_test_blocks STATIC blocks.cpp)
+millpond_target_defaults(millpond_test_blocks)
+target_include_directories(millpond_test_blocks PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(millpond_test_blocks PUBLIC
+  millpond_test_support $<TARGET_NAME_IF_EXISTS:millpond>)
+
+millpond_add_test(model_test LIBRARIES millpond_test_blocks SOURCES
+  model/client.cpp
+  model/ledger.cpp
+  model/run.cpp
+  model/worker.cpp
+  model/world.cpp
+  model_test.cpp)
+
+millpond_add_test(pool_test LIBRARIES millpond_test_blocks SOURCES
+  capture_test.cpp
+  configuration_test.cpp
+  declared_stream_test.cpp
+  default_pool_test.cpp
+  device_test.cpp
+  exhaustion_test.cpp
+  fault_test.cpp
+  fixture.cpp
+  footprint_test.cpp
+  graph_memory_test.cpp
+  lifetime_test.cpp
+  per_thread_source.cpp
+  request_test.cpp
+  stream_order_test.cpp
+  thread_test.cpp)
+set_source_files_properties(per_thread_source.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+# One translation unit instantiates GoogleTest's templates once, which halves the compile time.
+# The build for clang-tidy, which has no precompiled headers, needs a command for each file.
+if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+  set_target_properties(model_test pool_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endif()
+
+foreach(which first second)
+  set(plug_in millpond_test_${which}_plug_in)
+  add_library(${plug_in} MODULE plug_in.cpp)
+  millpond_target_defaults(${plug_in})
+  target_include_directories(${plug_in} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${plug_in} PRIVATE $<TARGET_NAME_IF_EXISTS:millpond>)
+  target_link_options(${plug_in} PRIVATE LINKER:--exclude-libs,ALL)
+  set_target_properties(${plug_in} PROPERTIES
+    CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  string(TOUPPER ${which} macro)
+  target_compile_definitions(pool_test PRIVATE
+    MILLPOND_${macro}_PLUG_IN="$<TARGET_FILE:${plug_in}>")
+  add_dependencies(pool_test ${plug_in})
+endforeach()

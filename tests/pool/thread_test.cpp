@@ -1,0 +1,104 @@
+#include <future>
+
+#include "pool/fixture.hpp"
+
+namespace millpond::test {
+namespace {
+
+using threads = setting_test;
+
+TEST_P(threads, a_block_is_not_published_before_its_fence_is_recorded) {
+  sim::set_lag(until_awaited);
+  device_pool pool = make_pool(backend(), 64 * mib);
+  const owned_stream first = make_stream();
+  const owned_stream second = make_stream();
+  const block used = take(pool, first, 40 * mib);
+  paused_call pause{"cuEventRecord"};
+  auto freeing = std::async(std::launch::async, [&] { give_back(pool, first, used); });
+  EXPECT_TRUE(eventually([&] { return pause.reached(); }));
+  auto rival = std::async(std::launch::async, [&] { overwrite_all(pool, second, used.bytes); });
+  // The rival may wait for the free, or fail without it.
+  rival.wait_for(std::chrono::milliseconds{100});
+  pause.resume();
+  freeing.get();
+  rival.get();
+  EXPECT_TRUE(fits(pool, second, 64 * mib));
+}
+
+TEST_P(threads, a_slow_driver_call_stalls_no_other_streams_hits) {
+  for (const stream_kind warm_kind : {stream_kind::old, stream_kind::declared}) {
+    device_pool pool = make_pool(backend());
+    const test_stream warm{pool, warm_kind};
+    cycle(pool, warm, 4 * kib, 10);
+    paused_call pause{backend() == pool_backend::chunks ? "cuMemAlloc" : "cuMemCreate"};
+    auto growing = std::async(std::launch::async, [&] { cycle(pool, make_stream(), gib); });
+    EXPECT_TRUE(eventually([&] { return pause.reached(); }));
+    auto hits = std::async(std::launch::async, [&] { cycle(pool, warm, 4 * kib, 100); });
+    EXPECT_TRUE(hits.wait_for(patience / 4) == std::future_status::ready);
+    pause.resume();
+    growing.get();
+    hits.get();
+  }
+}
+
+// The work behind the gate may itself be waiting for the other thread, as in a collective.
+TEST_P(threads, a_request_that_waits_for_a_fence_stalls_no_other_streams_hits) {
+  device_pool pool = make_pool(backend(), 64 * mib);
+  const test_stream warm{pool, stream_kind::old};
+  const owned_stream busy = make_stream();
+  const block used = take(pool, busy, 40 * mib);
+  sim::gate gate{busy.get()};
+  give_back(pool, busy, used);
+  auto waiting = std::async(std::launch::async, [&] { return pool.allocate_sync(used.bytes); });
+  EXPECT_TRUE(eventually([] { return sim::blocked_threads() == 1; }));
+  auto hits = std::async(std::launch::async, [&] { cycle(pool, warm, 256, 100); });
+  EXPECT_TRUE(hits.wait_for(patience / 4) == std::future_status::ready);
+  gate.open();
+  hits.get();
+  write(warm, {waiting.get(), used.bytes});
+}
+
+TEST_P(threads, many_short_ones_strand_no_memory_and_no_events) {
+  device_pool pool = make_pool(backend(), 64 * mib);
+  for (int i = 0; i < 2000; ++i) {
+    on_other_thread([&] { cycle(pool, stream_ref::per_thread(), mib); });
+  }
+  EXPECT_LT(sim::live_objects().events, 500U);
+  EXPECT_TRUE(fits(pool, make_stream(), 64 * mib));
+}
+
+TEST_P(threads, several_may_share_a_stream) {
+  for (const stream_kind shared_kind : {stream_kind::young, stream_kind::declared}) {
+    device_pool pool = make_pool(backend(), 64 * mib);
+    const test_stream shared{pool, shared_kind};
+    std::vector<std::future<void>> users;
+    for (const std::size_t bytes : {4 * kib, 4 * kib, mib, mib}) {
+      users.push_back(
+          std::async(std::launch::async, [&, bytes] { cycle(pool, shared, bytes, 2000); }));
+    }
+    for (auto& user : users) user.get();
+    EXPECT_EQ(pool.usage().live_blocks, 0U);
+    EXPECT_TRUE(fits(pool, shared, 64 * mib));
+  }
+}
+
+TEST_P(threads, of_two_that_free_one_block_at_once_one_is_reported) {
+  constexpr std::size_t count = 2000;
+  device_pool pool = make_pool(backend());
+  std::vector<void*> pointers(count);
+  for (void*& pointer : pointers) pointer = pool.allocate_sync(256);
+  const auto free_all = [&] {
+    const owned_stream stream = make_stream();
+    for (void* pointer : pointers) pool.deallocate(stream, pointer, 256);
+  };
+  auto rival = std::async(std::launch::async, free_all);
+  free_all();
+  rival.get();
+  EXPECT_EQ(take_reports().size(), count);
+  EXPECT_EQ(pool.usage().live_blocks, 0U);
+}
+
+INSTANTIATE_TEST_SUITE_P(, threads, each_backend(), testing::PrintToStringParamName{});
+
+}  // namespace
+}  // namespace millpond::test
