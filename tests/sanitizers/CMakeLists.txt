@@ -13,6 +13,10 @@ if(status EQUAL 0)
   set(launcher setarch --addr-no-randomize)
 endif()
 
+# A seed takes ten times as long under a sanitizer.
+set(environment MILLPOND_DRIVER=simulated MILLPOND_MODEL_SEEDS=3 TSAN_OPTIONS=halt_on_error=1
+  UBSAN_OPTIONS=print_stacktrace=1)
+
 foreach(sanitizer thread address)
   set(name ${sanitizer}_sanitizer)
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/${sanitizer})
@@ -20,7 +24,7 @@ foreach(sanitizer thread address)
     COMMAND ${CMAKE_CTEST_COMMAND} --build-and-test ${PROJECT_SOURCE_DIR} ${folder}
       ${millpond_nested_build} --build-target model_test
       --build-options ${millpond_nested_options}
-        -DCMAKE_BUILD_TYPE=Sanitize "-DCMAKE_CXX_FLAGS_SANITIZE=-O1 -g1"
+        -DCMAKE_BUILD_TYPE=Sanitize "-DCMAKE_CXX_FLAGS_SANITIZE=-Og -g1"
         -DMILLPOND_SANITIZE=${sanitizer} -DMILLPOND_WERROR=${MILLPOND_WERROR}
         -DMILLPOND_BUILD_CLI=OFF -DMILLPOND_BUILD_GPU_TESTS=OFF -DMILLPOND_INSTALL=OFF)
   add_test(NAME ${name}.passes_the_model_test COMMAND ${launcher} ${folder}/bin/model_test)
@@ -28,6 +32,5 @@ foreach(sanitizer thread address)
   set_tests_properties(${name}.builds PROPERTIES
     LABELS sanitizer FIXTURES_SETUP ${name} COST 100 TIMEOUT 1200)
   set_tests_properties(${name}.passes_the_model_test PROPERTIES
-    LABELS sanitizer FIXTURES_REQUIRED ${name} COST 90 TIMEOUT 600 ENVIRONMENT
-    "MILLPOND_DRIVER=simulated;TSAN_OPTIONS=halt_on_error=1;UBSAN_OPTIONS=print_stacktrace=1")
+    LABELS sanitizer FIXTURES_REQUIRED ${name} COST 90 TIMEOUT 600 ENVIRONMENT "${environment}")
 endforeach()
