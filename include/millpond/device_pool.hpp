@@ -38,9 +38,12 @@ class [[nodiscard]] declaration {
 ///
 /// Copies share one pool. Every member may be called from any thread under any current device, and
 /// on a capturing stream. `allocate` throws `out_of_memory` or `cuda_error`; zero bytes gives null.
-/// `deallocate` reports a pointer that is not a live block to the error handler.
+/// `deallocate` reports a pointer that is not a live block to the error handler. As with
+/// `cudaFreeAsync`, a stream other than the allocating one must be ordered after the allocation
+/// before it uses or frees the block. A block is smaller than 1 TiB.
 ///
-/// The pool may die while work or graphs are pending. Blocks that are still live die with it.
+/// The pool may die while work or graphs are pending. Pages that it can't give back yet follow
+/// later; those of blocks that were never freed, at the next `trim` of a pool on the device.
 /// `cudaDeviceReset` is not supported once a pool has been made on the device.
 class MILLPOND_EXPORT device_pool : public resource_base<device_pool> {
  public:
@@ -58,6 +61,8 @@ class MILLPOND_EXPORT device_pool : public resource_base<device_pool> {
   [[nodiscard]] pool_options options() const noexcept;
   [[nodiscard]] pool_backend backend() const noexcept { return options().backend; }
   [[nodiscard]] pool_usage usage() const;
+  /// Starts `peak_held_bytes` again from what is held now.
+  void reset_peak();
 
   /// Grows the pool until it holds `bytes`. Throws `out_of_memory`.
   void reserve(std::size_t bytes);
@@ -73,8 +78,9 @@ class MILLPOND_EXPORT device_pool : public resource_base<device_pool> {
   void use_on(const void* pointer, stream_ref stream);
 
   /// Promises that `stream` outlives the declaration, and that it captures only under
-  /// `announce_capture`. Calls on it then make no driver query, and other streams can reach all that
-  /// it frees. Throws `std::invalid_argument` for the per-thread stream and a capturing stream.
+  /// `announce_capture`. Calls on it then make no driver query, and other streams can reach all
+  /// that it frees. Throws `std::invalid_argument` for the per-thread stream and a capturing
+  /// stream.
   declaration declare_stream(stream_ref stream);
 
   /// Call this before a capture begins that a declared stream may join, and keep the result until

@@ -5,50 +5,50 @@
 
 // Every driver call that the library makes: X(member, name without "cu", version of the signature).
 // The names are pasted, never expanded, because cuda.h renames some of them with macros.
-#define MILLPOND_DRIVER_ENTRY_POINTS(X)                             \
-  X(init, Init, 2000)                                               \
-  X(driver_get_version, DriverGetVersion, 2020)                     \
-  X(get_error_name, GetErrorName, 6000)                             \
-  X(get_error_string, GetErrorString, 6000)                         \
-  X(device_get, DeviceGet, 2000)                                    \
-  X(device_get_count, DeviceGetCount, 2000)                         \
-  X(device_get_name, DeviceGetName, 2000)                           \
-  X(device_total_mem, DeviceTotalMem, 3020)                         \
-  X(device_get_attribute, DeviceGetAttribute, 2000)                 \
-  X(device_can_access_peer, DeviceCanAccessPeer, 4000)              \
-  X(primary_ctx_retain, DevicePrimaryCtxRetain, 7000)               \
-  X(ctx_get_current, CtxGetCurrent, 4000)                           \
-  X(ctx_get_device, CtxGetDevice, 2000)                             \
-  X(ctx_push_current, CtxPushCurrent, 4000)                         \
-  X(ctx_pop_current, CtxPopCurrent, 4000)                           \
-  X(ctx_synchronize, CtxSynchronize, 2000)                          \
-  X(ctx_enable_peer_access, CtxEnablePeerAccess, 4000)              \
-  X(mem_get_info, MemGetInfo, 3020)                                 \
-  X(mem_alloc, MemAlloc, 3020)                                      \
-  X(mem_free, MemFree, 3020)                                        \
-  X(mem_get_granularity, MemGetAllocationGranularity, 10020)        \
-  X(mem_address_reserve, MemAddressReserve, 10020)                  \
-  X(mem_address_free, MemAddressFree, 10020)                        \
-  X(mem_create, MemCreate, 10020)                                   \
-  X(mem_release, MemRelease, 10020)                                 \
-  X(mem_map, MemMap, 10020)                                         \
-  X(mem_unmap, MemUnmap, 10020)                                     \
-  X(mem_set_access, MemSetAccess, 10020)                            \
-  X(stream_create, StreamCreate, 2000)                              \
-  X(stream_destroy, StreamDestroy, 4000)                            \
-  X(stream_synchronize, StreamSynchronize, 2000)                    \
-  X(stream_get_id, StreamGetId, 12000)                              \
-  X(stream_get_ctx, StreamGetCtx, 9020)                             \
-  X(stream_is_capturing, StreamIsCapturing, 10000)                  \
-  X(stream_wait_event, StreamWaitEvent, 3020)                       \
-  X(exchange_capture_mode, ThreadExchangeStreamCaptureMode, 10010)  \
-  X(event_create, EventCreate, 2000)                                \
-  X(event_destroy, EventDestroy, 4000)                              \
-  X(event_record, EventRecord, 2000)                                \
-  X(event_query, EventQuery, 2000)                                  \
-  X(event_synchronize, EventSynchronize, 2000)                      \
-  X(user_object_create, UserObjectCreate, 11030)                    \
-  X(user_object_release, UserObjectRelease, 11030)                  \
+#define MILLPOND_DRIVER_ENTRY_POINTS(X)                            \
+  X(init, Init, 2000)                                              \
+  X(driver_get_version, DriverGetVersion, 2020)                    \
+  X(get_error_name, GetErrorName, 6000)                            \
+  X(get_error_string, GetErrorString, 6000)                        \
+  X(device_get, DeviceGet, 2000)                                   \
+  X(device_get_count, DeviceGetCount, 2000)                        \
+  X(device_get_name, DeviceGetName, 2000)                          \
+  X(device_total_mem, DeviceTotalMem, 3020)                        \
+  X(device_get_attribute, DeviceGetAttribute, 2000)                \
+  X(device_can_access_peer, DeviceCanAccessPeer, 4000)             \
+  X(primary_ctx_retain, DevicePrimaryCtxRetain, 7000)              \
+  X(ctx_get_current, CtxGetCurrent, 4000)                          \
+  X(ctx_get_device, CtxGetDevice, 2000)                            \
+  X(ctx_push_current, CtxPushCurrent, 4000)                        \
+  X(ctx_pop_current, CtxPopCurrent, 4000)                          \
+  X(ctx_synchronize, CtxSynchronize, 2000)                         \
+  X(ctx_enable_peer_access, CtxEnablePeerAccess, 4000)             \
+  X(mem_get_info, MemGetInfo, 3020)                                \
+  X(mem_alloc, MemAlloc, 3020)                                     \
+  X(mem_free, MemFree, 3020)                                       \
+  X(mem_get_granularity, MemGetAllocationGranularity, 10020)       \
+  X(mem_address_reserve, MemAddressReserve, 10020)                 \
+  X(mem_address_free, MemAddressFree, 10020)                       \
+  X(mem_create, MemCreate, 10020)                                  \
+  X(mem_release, MemRelease, 10020)                                \
+  X(mem_map, MemMap, 10020)                                        \
+  X(mem_unmap, MemUnmap, 10020)                                    \
+  X(mem_set_access, MemSetAccess, 10020)                           \
+  X(stream_create, StreamCreate, 2000)                             \
+  X(stream_destroy, StreamDestroy, 4000)                           \
+  X(stream_synchronize, StreamSynchronize, 2000)                   \
+  X(stream_get_id, StreamGetId, 12000)                             \
+  X(stream_get_ctx, StreamGetCtx, 9020)                            \
+  X(stream_is_capturing, StreamIsCapturing, 10000)                 \
+  X(stream_wait_event, StreamWaitEvent, 3020)                      \
+  X(exchange_capture_mode, ThreadExchangeStreamCaptureMode, 10010) \
+  X(event_create, EventCreate, 2000)                               \
+  X(event_destroy, EventDestroy, 4000)                             \
+  X(event_record, EventRecord, 2000)                               \
+  X(event_query, EventQuery, 2000)                                 \
+  X(event_synchronize, EventSynchronize, 2000)                     \
+  X(user_object_create, UserObjectCreate, 11030)                   \
+  X(user_object_release, UserObjectRelease, 11030)                 \
   X(graph_retain_user_object, GraphRetainUserObject, 11030)
 
 namespace millpond::driver {

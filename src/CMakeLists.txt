@@ -1,0 +1,48 @@
+# Knows nothing of CUDA, so its tests link it directly.
+add_library(millpond_heap OBJECT heap/block_table.cpp heap/heap.cpp)
+
+add_library(millpond SHARED
+  $<TARGET_OBJECTS:millpond_heap>
+  driver/device.cpp
+  driver/driver.cpp
+  driver/event.cpp
+  driver/memory.cpp
+  driver/stream.cpp
+  order/stream_identity.cpp
+  order/timeline.cpp
+  pool/allocate.cpp
+  pool/captures.cpp
+  pool/chunk_backing.cpp
+  pool/declare.cpp
+  pool/footprint.cpp
+  pool/free.cpp
+  pool/lane.cpp
+  pool/lane_directory.cpp
+  pool/mapped_backing.cpp
+  pool/neighbours.cpp
+  pool/page_mover.cpp
+  pool/search.cpp
+  pool/stock.cpp
+  pool/upkeep.cpp
+  resource/default_pool.cpp
+  resource/device_pool.cpp
+  resource/pool_options.cpp
+  support/errors.cpp
+  support/faults.cpp
+  support/size.cpp)
+
+foreach(target millpond millpond_heap)
+  millpond_target_defaults(${target})
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  set_target_properties(${target} PROPERTIES
+    POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+endforeach()
+
+target_include_directories(millpond PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(millpond PUBLIC cxx_std_17)
+target_link_libraries(millpond PRIVATE
+  $<BUILD_INTERFACE:millpond_cuda_headers> Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(millpond PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# Its exit and fork handlers, and those that graphs call, must outlive any dlclose.
+target_link_options(millpond PRIVATE LINKER:-z,nodelete)

@@ -1,0 +1,90 @@
+#include "driver/device.hpp"
+
+#include <array>
+#include <stdexcept>
+#include <string>
+
+#include "driver/scopes.hpp"
+
+namespace millpond::driver {
+namespace {
+
+bool has(device_id device, CUdevice_attribute attribute) {
+  const CUdevice handle = device_handle(device);
+  int value = 0;
+  check(api.device_get_attribute(&value, attribute, handle), "cuDeviceGetAttribute");
+  return value != 0;
+}
+
+}  // namespace
+
+std::size_t total_bytes(device_id device) {
+  const CUdevice handle = device_handle(device);
+  std::size_t bytes = 0;
+  check(api.device_total_mem(&bytes, handle), "cuDeviceTotalMem");
+  return bytes;
+}
+
+std::size_t free_bytes(device_id device) {
+  const call_scope scope{primary_context(device)};
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(api.mem_get_info(&free, &total), "cuMemGetInfo");
+  return free;
+}
+
+bool has_virtual_memory(device_id device) {
+  return has(device, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
+}
+
+bool has_mapped_rdma(device_id device) {
+  return has_virtual_memory(device) &&
+         has(device, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED);
+}
+
+void require_peers(device_id owner, device_id peer) {
+  const CUdevice reader = device_handle(peer);
+  int possible = 0;
+  check(api.device_can_access_peer(&possible, reader, device_handle(owner)),
+        "cuDeviceCanAccessPeer");
+  if (possible == 0) {
+    throw std::invalid_argument{"device " + std::to_string(peer.value()) +
+                                " can't be a peer of device " + std::to_string(owner.value())};
+  }
+}
+
+void synchronize(CUcontext context) {
+  const call_scope scope{context};
+  check(api.ctx_synchronize(), "cuCtxSynchronize");
+}
+
+}  // namespace millpond::driver
+
+namespace millpond {
+
+device_id current_device() {
+  driver::load();
+  CUdevice device = 0;
+  if (driver::current_context() != nullptr) {
+    driver::check(driver::api.ctx_get_device(&device), "cuCtxGetDevice");
+  }
+  return device_id{device};
+}
+
+device_info describe_device(device_id device) {
+  const CUdevice handle = driver::device_handle(device);
+  std::array<char, 256> name{};
+  driver::check(driver::api.device_get_name(name.data(), name.size() - 1, handle),
+                "cuDeviceGetName");
+  return {name.data(), driver::total_bytes(device), driver::free_bytes(device),
+          driver::has_virtual_memory(device), driver::has_mapped_rdma(device)};
+}
+
+driver_info describe_driver() {
+  driver_info info;
+  info.simulated = driver::is_simulated();
+  driver::check(driver::api.driver_get_version(&info.version), "cuDriverGetVersion");
+  return info;
+}
+
+}  // namespace millpond

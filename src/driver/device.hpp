@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstddef>
+
+#include <millpond/device.hpp>
+
+#include "driver/driver.hpp"
+
+namespace millpond::driver {
+
+[[nodiscard]] std::size_t total_bytes(device_id device);
+[[nodiscard]] std::size_t free_bytes(device_id device);
+[[nodiscard]] bool has_virtual_memory(device_id device);
+[[nodiscard]] bool has_mapped_rdma(device_id device);
+
+/// Throws `std::invalid_argument` unless `peer` can be given access to the memory of `owner`.
+void require_peers(device_id owner, device_id peer);
+
+/// Waits for all work in the context, and ruins every capture in it.
+void synchronize(CUcontext context);
+
+}  // namespace millpond::driver

@@ -1,0 +1,181 @@
+#include "driver/driver.hpp"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <cstdlib>
+#include <mutex>
+#include <stdexcept>
+#include <string_view>
+#include <vector>
+
+#include <millpond/errors.hpp>
+
+#include "driver/scopes.hpp"
+#include "support/faults.hpp"
+#include "support/text.hpp"
+
+namespace millpond::driver {
+
+constinit entry_points api;
+constinit std::atomic<bool> closed_flag{false};
+
+namespace {
+
+struct loaded_driver {
+  bool simulated = false;
+  std::vector<std::atomic<CUcontext>> contexts;
+};
+
+constinit std::mutex load_mutex;
+constinit std::atomic<loaded_driver*> loaded{nullptr};
+constinit std::atomic<bool> forked{false};
+
+[[noreturn]] void throw_no_device(CUresult result, const std::string& cause) {
+  throw no_device_error{result, "no usable GPU: " + cause};
+}
+
+bool wants_simulator() {
+  const char* const setting = std::getenv("MILLPOND_DRIVER");
+  const std::string_view name = setting != nullptr ? setting : "";
+  if (name == "simulated") return true;
+  if (name.empty() || name == "cuda") return false;
+  throw std::invalid_argument{"MILLPOND_DRIVER is " + in_quotes(name) +
+                              "; it takes cuda or simulated"};
+}
+
+std::string simulator_path() {
+  Dl_info self{};
+  const std::string path = dladdr(&api, &self) != 0 ? self.dli_fname : "";
+  return path.substr(0, path.rfind('/') + 1) + "libmillpond_simulator.so";
+}
+
+void find_entry_points(const std::string& path) {
+  void* const library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) throw_no_device(CUDA_ERROR_NO_DEVICE, dlerror());
+  const auto get_address =
+      reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(library, "cuGetProcAddress_v2"));
+  if (get_address == nullptr) throw_no_device(CUDA_ERROR_NOT_FOUND, "the driver predates CUDA 12");
+
+  const auto find = [&]<class Function>(Function& function, const char* name) {
+    void* address = nullptr;
+    const CUresult result =
+        get_address(name, &address, api_version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, nullptr);
+    if (result != CUDA_SUCCESS || address == nullptr) {
+      throw_no_device(CUDA_ERROR_NOT_FOUND, std::string{"the driver lacks "} + name);
+    }
+    function = reinterpret_cast<Function>(address);
+  };
+#define MILLPOND_FIND(member, name, version) find(api.member, "cu" #name);
+  MILLPOND_DRIVER_ENTRY_POINTS(MILLPOND_FIND)
+#undef MILLPOND_FIND
+  find(api.stream_get_capture_info, "cuStreamGetCaptureInfo");
+}
+
+// Registered after the driver's own exit handlers, so that ours runs before them.
+void close_at_exit_and_fork() {
+  const auto in_child = [] {
+    forked = true;
+    closed_flag = true;
+  };
+  if (std::atexit([] { closed_flag = true; }) != 0 ||
+      pthread_atfork(nullptr, nullptr, in_child) != 0) {
+    throw std::bad_alloc{};
+  }
+}
+
+}  // namespace
+
+void throw_closed() {
+  if (forked) {
+    throw cuda_error{CUDA_ERROR_NOT_INITIALIZED,
+                     "CUDA can't be used in a forked child; start the process with exec or spawn"};
+  }
+  throw cuda_error{CUDA_ERROR_DEINITIALIZED, "CUDA can't be used: the process is exiting"};
+}
+
+void load() {
+  require_open();
+  if (loaded != nullptr) return;
+  const std::lock_guard lock{load_mutex};
+  if (loaded != nullptr) return;
+
+  const bool simulated = wants_simulator();
+  find_entry_points(simulated ? simulator_path() : "libcuda.so.1");
+  if (const CUresult result = api.init(0); result != CUDA_SUCCESS) {
+    throw_no_device(result, describe_failure(result, "cuInit"));
+  }
+  int count = 0;
+  check(api.device_get_count(&count), "cuDeviceGetCount");
+  if (count <= 0) throw_no_device(CUDA_ERROR_NO_DEVICE, "the driver finds no device");
+  close_at_exit_and_fork();
+  loaded = new loaded_driver{simulated,
+                             std::vector<std::atomic<CUcontext>>(static_cast<std::size_t>(count))};
+}
+
+bool is_simulated() {
+  load();
+  return loaded.load()->simulated;
+}
+
+std::string describe_failure(CUresult result, const char* call) {
+  const char* name = nullptr;
+  const char* words = nullptr;
+  if (api.get_error_name(result, &name) != CUDA_SUCCESS ||
+      api.get_error_string(result, &words) != CUDA_SUCCESS) {
+    return std::string{call} + ": error " + std::to_string(result);
+  }
+  return std::string{call} + ": " + name + ", " + words;
+}
+
+void throw_failure(CUresult result, const char* call) {
+  throw cuda_error{result, describe_failure(result, call)};
+}
+
+void check_or_report(CUresult result, const char* call) noexcept {
+  try {
+    check(result, call);
+  } catch (...) {
+    report_current_exception();
+  }
+}
+
+CUdevice device_handle(device_id device) {
+  load();
+  const std::size_t count = loaded.load()->contexts.size();
+  if (device.value() < 0 || static_cast<std::size_t>(device.value()) >= count) {
+    throw std::invalid_argument{"there is no device " + std::to_string(device.value()) +
+                                "; the devices are 0 to " + std::to_string(count - 1)};
+  }
+  CUdevice handle = 0;
+  check(api.device_get(&handle, device.value()), "cuDeviceGet");
+  return handle;
+}
+
+CUcontext primary_context(device_id device) {
+  load();
+  auto& contexts = loaded.load()->contexts;
+  const auto index = static_cast<std::size_t>(device.value());
+  CUcontext context = index < contexts.size() ? contexts[index].load() : nullptr;
+  if (context != nullptr) return context;
+
+  const CUdevice handle = device_handle(device);
+  const relaxed_capture_scope relaxed;
+  check(api.primary_ctx_retain(&context, handle), "cuDevicePrimaryCtxRetain");
+  return contexts[index] = context;
+}
+
+}  // namespace millpond::driver
+
+namespace millpond {
+
+int device_count() {
+  try {
+    driver::load();
+  } catch (const no_device_error&) {
+    return 0;
+  }
+  return static_cast<int>(driver::loaded.load()->contexts.size());
+}
+
+}  // namespace millpond

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <atomic>
+#include <string>
+
+#include <millpond/device.hpp>
+
+#include "driver/entry_points.hpp"
+
+namespace millpond::driver {
+
+/// Valid once `load` has returned.
+[[gnu::visibility("hidden")]] extern entry_points api;
+[[gnu::visibility("hidden")]] extern std::atomic<bool> closed_flag;
+
+/// True once the exit handler has run, and in a forked child. From then on nothing may call CUDA,
+/// or take a lock: in a child, its holder may not exist.
+inline bool closed() noexcept { return closed_flag.load(std::memory_order_relaxed); }
+
+[[noreturn]] void throw_closed();
+
+inline void require_open() {
+  if (closed()) [[unlikely]] {
+    throw_closed();
+  }
+}
+
+/// Loads and starts the driver, once. Throws `no_device_error`, or `cuda_error` if `closed()`.
+void load();
+
+[[nodiscard]] bool is_simulated();
+
+/// "cuMemCreate: CUDA_ERROR_OUT_OF_MEMORY, out of memory".
+[[nodiscard]] std::string describe_failure(CUresult result, const char* call);
+
+[[noreturn]] void throw_failure(CUresult result, const char* call);
+
+inline void check(CUresult result, const char* call) {
+  if (result != CUDA_SUCCESS) [[unlikely]] {
+    throw_failure(result, call);
+  }
+}
+
+/// `check` for a destructor: a failure goes to the error handler.
+void check_or_report(CUresult result, const char* call) noexcept;
+
+/// Loads the driver. Throws `std::invalid_argument` for an unknown device.
+[[nodiscard]] CUdevice device_handle(device_id device);
+
+/// Retained at the first call and never released.
+[[nodiscard]] CUcontext primary_context(device_id device);
+
+}  // namespace millpond::driver

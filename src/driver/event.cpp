@@ -1,0 +1,32 @@
+#include "driver/event.hpp"
+
+#include "driver/scopes.hpp"
+#include "support/faults.hpp"
+
+namespace millpond::driver {
+
+event::event(CUcontext context) {
+  const call_scope scope{context};
+  check(api.event_create(&handle_, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
+}
+
+event::~event() {
+  if (handle_ == nullptr || closed()) return;
+  try {
+    const relaxed_capture_scope relaxed;
+    const CUresult result = api.event_destroy(handle_);
+    if (result != CUDA_ERROR_CONTEXT_IS_DESTROYED) check(result, "cuEventDestroy");
+  } catch (...) {
+    report_current_exception();
+  }
+}
+
+bool event::has_passed() const {
+  const CUresult result = api.event_query(handle_);
+  if (result == CUDA_ERROR_NOT_READY) return false;
+  // A context takes its work with it.
+  if (result != CUDA_ERROR_CONTEXT_IS_DESTROYED) check(result, "cuEventQuery");
+  return true;
+}
+
+}  // namespace millpond::driver

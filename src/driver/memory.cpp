@@ -1,0 +1,82 @@
+#include "driver/memory.hpp"
+
+#include <vector>
+
+#include "driver/device.hpp"
+#include "driver/scopes.hpp"
+
+namespace millpond::driver {
+
+void check_memory(CUresult result, const char* call) {
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) throw refusal{describe_failure(result, call)};
+  check(result, call);
+}
+
+reservation::reservation(std::size_t bytes, std::size_t alignment) : bytes_{bytes} {
+  check_memory(api.mem_address_reserve(&address_, bytes, alignment, 0, 0), "cuMemAddressReserve");
+}
+
+reservation::~reservation() {
+  if (address_ != 0) check_or_report(api.mem_address_free(address_, bytes_), "cuMemAddressFree");
+}
+
+page_kind::page_kind(device_id device) {
+  properties_.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties_.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  properties_.location.id = device.value();
+  properties_.allocFlags.gpuDirectRDMACapable = has_mapped_rdma(device) ? 1 : 0;
+  check(api.mem_get_granularity(&granularity_, &properties_, CU_MEM_ALLOC_GRANULARITY_MINIMUM),
+        "cuMemGetAllocationGranularity");
+}
+
+page::page(const page_kind& kind, std::size_t bytes) : bytes_{bytes} {
+  check_memory(api.mem_create(&handle_, bytes, &kind.properties_, 0), "cuMemCreate");
+}
+
+page::~page() {
+  if (bytes_ != 0) check_or_report(api.mem_release(handle_), "cuMemRelease");
+}
+
+mapping::mapping(std::uintptr_t address, const page& mapped)
+    : address_{address}, bytes_{mapped.bytes()} {
+  check_memory(api.mem_map(address_, bytes_, 0, mapped.handle_, 0), "cuMemMap");
+}
+
+mapping::~mapping() {
+  if (is_mapped()) check_or_report(api.mem_unmap(address_, bytes_), "cuMemUnmap");
+}
+
+void mapping::unmap() {
+  if (is_mapped()) check(api.mem_unmap(address_, bytes_), "cuMemUnmap");
+  address_ = 0;
+}
+
+void mapping::grant_access(std::span<const device_id> devices) const {
+  if (is_mapped()) driver::grant_access(address_, bytes_, devices);
+}
+
+void grant_access(std::uintptr_t address, std::size_t bytes, std::span<const device_id> devices) {
+  std::vector<CUmemAccessDesc> rights(devices.size());
+  for (std::size_t index = 0; index < devices.size(); ++index) {
+    rights[index].location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    rights[index].location.id = devices[index].value();
+    rights[index].flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+  }
+  check_memory(api.mem_set_access(address, bytes, rights.data(), rights.size()), "cuMemSetAccess");
+}
+
+std::uintptr_t allocate(std::size_t bytes) {
+  CUdeviceptr address = 0;
+  check_memory(api.mem_alloc(&address, bytes), "cuMemAlloc");
+  return address;
+}
+
+void deallocate(std::uintptr_t address) { check(api.mem_free(address), "cuMemFree"); }
+
+void share_allocations(device_id owner, device_id peer) {
+  const call_scope scope{primary_context(peer)};
+  const CUresult result = api.ctx_enable_peer_access(primary_context(owner), 0);
+  if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) check(result, "cuCtxEnablePeerAccess");
+}
+
+}  // namespace millpond::driver

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <stdexcept>
+#include <utility>
+
+#include <millpond/device.hpp>
+
+#include "driver/driver.hpp"
+
+// Everything here, the destructors too, needs a `call_scope` of the device's context.
+namespace millpond::driver {
+
+/// The driver has no memory for what was asked. `what()` has its words.
+class refusal : public std::runtime_error {
+ public:
+  using runtime_error::runtime_error;
+};
+
+/// `check`, but throws `refusal` for a lack of memory.
+void check_memory(CUresult result, const char* call);
+
+/// Addresses that pages can be mapped at.
+class reservation {
+ public:
+  reservation(std::size_t bytes, std::size_t alignment);
+  reservation(reservation&& other) noexcept
+      : address_{std::exchange(other.address_, 0)}, bytes_{other.bytes_} {}
+  reservation& operator=(reservation&&) = delete;
+  ~reservation();
+
+  [[nodiscard]] std::uintptr_t address() const noexcept { return address_; }
+  [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
+
+ private:
+  CUdeviceptr address_ = 0;
+  std::size_t bytes_;
+};
+
+/// How a device's pages are made: RDMA-capable where it allows that.
+class page_kind {
+ public:
+  explicit page_kind(device_id device);
+
+  /// Sizes and addresses of pages are multiples of this power of two.
+  [[nodiscard]] std::size_t granularity() const noexcept { return granularity_; }
+
+ private:
+  friend class page;
+
+  CUmemAllocationProp properties_{};
+  std::size_t granularity_ = 0;
+};
+
+/// Physical memory.
+class page {
+ public:
+  page(const page_kind& kind, std::size_t bytes);
+  page(page&& other) noexcept : handle_{other.handle_}, bytes_{std::exchange(other.bytes_, 0)} {}
+  page& operator=(page&&) = delete;
+  ~page();
+
+  [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
+
+ private:
+  friend class mapping;
+
+  CUmemGenericAllocationHandle handle_ = 0;
+  std::size_t bytes_;
+};
+
+/// One page at one address. Unmapping doesn't wait for work that uses it.
+class mapping {
+ public:
+  mapping(std::uintptr_t address, const page& mapped);
+  mapping(mapping&& other) noexcept
+      : address_{std::exchange(other.address_, 0)}, bytes_{other.bytes_} {}
+  mapping& operator=(mapping&&) = delete;
+  ~mapping();
+
+  /// If this throws, the page is still mapped.
+  void unmap();
+
+  [[nodiscard]] bool is_mapped() const noexcept { return address_ != 0; }
+  [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
+  void grant_access(std::span<const device_id> devices) const;
+
+ private:
+  CUdeviceptr address_;
+  std::size_t bytes_;
+};
+
+/// Lets the devices read and write a range that is mapped throughout.
+void grant_access(std::uintptr_t address, std::size_t bytes, std::span<const device_id> devices);
+
+/// `cuMemAlloc`.
+[[nodiscard]] std::uintptr_t allocate(std::size_t bytes);
+
+/// `cuMemFree`, which waits for the device.
+void deallocate(std::uintptr_t address);
+
+/// Lets `peer` use all that `allocate` gives on `owner`. Needs no scope.
+void share_allocations(device_id owner, device_id peer);
+
+}  // namespace millpond::driver

@@ -1,0 +1,84 @@
+#include "driver/stream.hpp"
+
+#include <millpond/stream.hpp>
+
+#include "driver/scopes.hpp"
+#include "support/faults.hpp"
+
+namespace millpond::driver {
+
+bool accepts_work(CUstream stream) {
+  if (stream != CU_STREAM_LEGACY) return true;
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  const CUresult result = api.stream_is_capturing(stream, &status);
+  if (result == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) return false;
+  check(result, "cuStreamIsCapturing");
+  return true;
+}
+
+CUcontext context_of(CUstream stream) {
+  const relaxed_capture_scope relaxed;
+  CUcontext context = nullptr;
+  check(api.stream_get_ctx(stream, &context), "cuStreamGetCtx");
+  return context;
+}
+
+std::optional<capture_info> capture_of(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  cuuint64_t id = 0;
+  CUgraph graph = nullptr;
+  check(api.stream_get_capture_info(stream, &status, &id, &graph, nullptr, nullptr),
+        "cuStreamGetCaptureInfo");
+  if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return std::nullopt;
+  return capture_info{id, graph};
+}
+
+graph_watch watch_graph(CUgraph graph, CUcontext context) {
+  using flag = std::shared_ptr<std::atomic<bool>>;
+  const call_scope scope{context};
+  const flag gone = std::make_shared<std::atomic<bool>>(false);
+  auto drivers_copy = std::make_unique<flag>(gone);
+  // Runs on a thread of the driver, where neither a CUDA call nor a lock is allowed.
+  const auto on_release = [](void* copy) {
+    const std::unique_ptr<flag> owned{static_cast<flag*>(copy)};
+    (*owned)->store(true);
+  };
+
+  CUuserObject object = nullptr;
+  check(api.user_object_create(&object, drivers_copy.get(), on_release, 1,
+                               CU_USER_OBJECT_NO_DESTRUCTOR_SYNC),
+        "cuUserObjectCreate");
+  [[maybe_unused]] const flag* const now_the_drivers = drivers_copy.release();
+  const CUresult result = api.graph_retain_user_object(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE);
+  if (result != CUDA_SUCCESS) {
+    check_or_report(api.user_object_release(object, 1), "cuUserObjectRelease");
+    throw_failure(result, "cuGraphRetainUserObject");
+  }
+  return gone;
+}
+
+}  // namespace millpond::driver
+
+namespace millpond {
+
+stream::stream(device_id device) : device_{device} {
+  const driver::call_scope scope{driver::primary_context(device)};
+  driver::check(driver::api.stream_create(&handle_, CU_STREAM_NON_BLOCKING), "cuStreamCreate");
+}
+
+stream::~stream() {
+  if (handle_ == nullptr || driver::closed()) return;
+  try {
+    const driver::call_scope scope{driver::primary_context(device_)};
+    driver::check(driver::api.stream_destroy(handle_), "cuStreamDestroy");
+  } catch (...) {
+    report_current_exception();
+  }
+}
+
+void stream::synchronize() const {
+  const driver::call_scope scope{driver::primary_context(device_)};
+  driver::check(driver::api.stream_synchronize(handle_), "cuStreamSynchronize");
+}
+
+}  // namespace millpond

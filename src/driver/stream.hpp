@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "driver/driver.hpp"
+
+// A default-stream handle is one of the current context, in everything here.
+namespace millpond::driver {
+
+inline bool is_default_stream(CUstream stream) noexcept {
+  return reinterpret_cast<std::uintptr_t>(stream) <=
+         reinterpret_cast<std::uintptr_t>(CU_STREAM_PER_THREAD);
+}
+
+/// Empty while the stream captures, when asking for its id would ruin the capture.
+/// Not for the legacy stream.
+inline std::optional<std::uint64_t> id_unless_capturing(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  check(api.stream_is_capturing(stream, &status), "cuStreamIsCapturing");
+  if (status != CU_STREAM_CAPTURE_STATUS_NONE) return std::nullopt;
+  unsigned long long id = 0;
+  check(api.stream_get_id(stream, &id), "cuStreamGetId");
+  return id;
+}
+
+/// False for the legacy stream while a blocking stream captures: queuing on it would ruin that.
+[[nodiscard]] bool accepts_work(CUstream stream);
+
+[[nodiscard]] CUcontext context_of(CUstream stream);
+
+struct capture_info {
+  std::uint64_t id = 0;
+  CUgraph graph = nullptr;
+};
+
+/// Empty if the capture has been invalidated, so that no graph will come of it.
+[[nodiscard]] std::optional<capture_info> capture_of(CUstream stream);
+
+/// Turns true once a graph, its executables and their launches are all gone.
+using graph_watch = std::shared_ptr<const std::atomic<bool>>;
+
+[[nodiscard]] graph_watch watch_graph(CUgraph graph, CUcontext context);
+
+}  // namespace millpond::driver

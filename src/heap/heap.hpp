@@ -1,0 +1,146 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "heap/range.hpp"
+#include "heap/size_classes.hpp"
+
+namespace millpond {
+
+/// Which free neighbours a range merges with when it is given to an owner.
+enum class merge_rule {
+  /// The owner's own.
+  own,
+  /// Also clean ones, which then wait for the fence too; so not much larger ones.
+  own_and_clean,
+  /// The owner's own with the same fence, so that no range waits longer than it must.
+  same_fence,
+};
+
+using range_filter = std::function<bool(const range&)>;
+
+/// Tiles regions of addresses with ranges, and keeps the free ones by owner, zone and size class
+/// (two-level segregated fit). All of it is on the host. It is not thread-safe.
+class heap {
+ public:
+  /// Addresses, and so sizes, stay below this.
+  static constexpr std::uintptr_t address_limit = std::uintptr_t{1} << 50;
+
+  heap();
+
+  [[nodiscard]] const range& operator[](range_id id) const noexcept { return ranges_[index(id)]; }
+
+  [[nodiscard]] owner_id add_owner(merge_rule rule);
+  /// It has no ranges left.
+  void remove_owner(owner_id owner) noexcept;
+
+  range_id add_region(std::uintptr_t address, std::size_t bytes, zone home, owner_id owner);
+  /// `whole` is taken, and is all of its region.
+  void remove_region(range_id whole) noexcept;
+
+  /// Makes sure that the next `takes` calls of `take` or `add_region` can't throw.
+  void prepare(std::size_t takes) {
+    if (spare_count_ < 2 * takes) [[unlikely]] {
+      add_spares(2 * takes);
+    }
+  }
+
+  /// The owner's smallest range of at least `bytes`, near enough, in constant time. It can miss one
+  /// that is less than 1/32 larger; `runs` misses none.
+  [[nodiscard]] range_id best_fit(owner_id owner, zone where, std::size_t bytes) const noexcept;
+
+  /// Turns free addresses into one taken range. What is left on either side stays as it was, and
+  /// `part.first` stays valid if some of it is left in front.
+  range_id take(extent part, zone serves);
+
+  /// Frees a taken range.
+  void give(range_id id, owner_id owner, fence_number fence = 0) noexcept;
+
+  /// Lets the start of a free range of the large zone serve small blocks, until all are free again.
+  range_id lend(range_id id, std::size_t bytes);
+
+  void set_stitched(range_id id, bool stitched) noexcept { at(id).stitched = stitched; }
+
+  /// Makes the owner's ranges clean whose fence is at most `passed`. True if there were any.
+  bool clean_up(owner_id owner, fence_number passed);
+
+  /// The longest rows of free ranges that pass the filter, by address. A row is left out if all its
+  /// ranges are shorter than `least`. The filter never sees a taken or vacant range.
+  [[nodiscard]] std::vector<extent> runs(std::size_t least, const range_filter& usable) const;
+
+  /// The row that ends where `id` starts; it may be empty.
+  [[nodiscard]] extent run_before(range_id id, const range_filter& usable) const;
+
+  [[nodiscard]] std::size_t free_bytes(owner_id owner) const noexcept { return lists(owner).bytes; }
+
+  /// Visits the owner's ranges of `least` bytes or more. The visitor must not change the heap.
+  template <class Visit>
+  void for_each_free(owner_id owner, std::size_t least, Visit visit) const {
+    for (const free_lists& by_size : lists(owner).zones) {
+      for (std::size_t size = by_size.used.next_used(class_of(least)); size != classes::none;
+           size = by_size.used.next_used(size + 1)) {
+        for (range_id id = by_size.heads[size]; id != range_id::none; id = (*this)[id].next_free) {
+          if ((*this)[id].bytes >= least) visit(id, (*this)[id]);
+        }
+      }
+    }
+  }
+
+  /// Visits the ranges that the extent overlaps.
+  template <class Visit>
+  void for_each_in(extent part, Visit visit) const {
+    for (range_id id = part.first; id != range_id::none && (*this)[id].address < part.end();
+         id = (*this)[id].after) {
+      if ((*this)[id].end() > part.address) visit((*this)[id]);
+    }
+  }
+
+  /// Whether the links, the lists and the counts agree. For tests.
+  [[nodiscard]] bool is_consistent() const;
+
+ private:
+  using classes = size_classes<5, 43>;
+
+  struct free_lists {
+    classes used;
+    std::array<range_id, classes::count> heads{};
+  };
+  struct owner_lists {
+    merge_rule rule = merge_rule::own;
+    bool in_use = true;
+    std::size_t bytes = 0;
+    std::array<free_lists, 2> zones;
+  };
+
+  template <class Id>
+  static std::size_t index(Id id) noexcept {
+    return static_cast<std::size_t>(id);
+  }
+  static std::size_t class_of(std::size_t bytes) noexcept {
+    return classes::of(bytes / unit_bytes);
+  }
+  range& at(range_id id) noexcept { return ranges_[index(id)]; }
+  [[nodiscard]] owner_lists& lists(owner_id owner) const noexcept { return *owners_[index(owner)]; }
+  [[nodiscard]] bool passes(range_id id, const range_filter& usable) const;
+
+  void add_spares(std::size_t count);
+  range_id make_range() noexcept;
+  void drop_range(range_id id) noexcept;
+  void link(range_id id) noexcept;
+  void unlink(range_id id) noexcept;
+  range_id split(range_id id, std::uintptr_t address) noexcept;
+  void absorb(range_id id, range_id neighbour) noexcept;
+  void merge_neighbours(range_id id) noexcept;
+
+  /// The first stands for `none`: it is always taken, and its links may be written.
+  std::vector<range> ranges_;
+  range_id spares_ = range_id::none;
+  std::size_t spare_count_ = 0;
+  std::vector<std::unique_ptr<owner_lists>> owners_;
+  std::vector<range_id> scratch_;
+};
+
+}  // namespace millpond

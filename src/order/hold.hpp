@@ -1,0 +1,54 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "driver/stream.hpp"
+#include "order/timeline.hpp"
+
+namespace millpond {
+
+/// A fence of some stream, which may not have been recorded yet.
+struct ticket {
+  [[nodiscard]] bool has_passed() const noexcept { return fence <= fences->passed(); }
+  [[nodiscard]] bool is_recorded() const noexcept {
+    return has_passed() || fence <= fences->recorded();
+  }
+
+  timeline* fences = nullptr;
+  fence_number fence = 0;
+};
+
+/// All that may still use some memory. It is judged by what the timelines know, without the driver.
+class hold {
+ public:
+  void add(ticket added) {
+    const auto same = std::ranges::find(tickets_, added.fences, &ticket::fences);
+    if (same == tickets_.end()) return tickets_.push_back(added);
+    same->fence = std::max(same->fence, added.fence);
+  }
+
+  void add(const driver::graph_watch& graph) {
+    std::erase_if(graphs_, [](const driver::graph_watch& gone) { return gone->load(); });
+    if (std::ranges::find(graphs_, graph) == graphs_.end()) graphs_.push_back(graph);
+  }
+
+  [[nodiscard]] const std::vector<ticket>& tickets() const noexcept { return tickets_; }
+  [[nodiscard]] std::size_t graph_count() const noexcept { return graphs_.size(); }
+
+  [[nodiscard]] bool has_live_graph() const noexcept {
+    return !std::ranges::all_of(graphs_, [](const auto& gone) { return gone->load(); });
+  }
+  [[nodiscard]] bool is_recorded() const noexcept {
+    return std::ranges::all_of(tickets_, &ticket::is_recorded);
+  }
+  [[nodiscard]] bool has_ended() const noexcept {
+    return std::ranges::all_of(tickets_, &ticket::has_passed) && !has_live_graph();
+  }
+
+ private:
+  std::vector<ticket> tickets_;
+  std::vector<driver::graph_watch> graphs_;
+};
+
+}  // namespace millpond

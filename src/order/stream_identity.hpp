@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "driver/stream.hpp"
+
+namespace millpond {
+
+/// Unlike a handle, an id is never reused.
+enum class stream_id : std::uint64_t { none = ~std::uint64_t{0} };
+
+/// Tells a pool's streams apart.
+class stream_identity {
+ public:
+  /// The default-stream handles mean those of `home`; where it is null, the caller's.
+  explicit stream_identity(CUcontext home) noexcept : home_{home} {}
+
+  /// Empty while the stream captures.
+  [[nodiscard]] std::optional<stream_id> id_of(CUstream stream) const {
+    if (driver::is_default_stream(stream)) return id_of_default(stream);
+    return as_id(driver::id_unless_capturing(stream));
+  }
+
+  [[nodiscard]] CUcontext context_of(CUstream stream) const;
+
+  /// The context of the default-stream handles, for this thread, now.
+  [[nodiscard]] CUcontext default_context() const;
+
+  [[nodiscard]] bool is_home(CUcontext context) const noexcept { return context == home_; }
+
+  /// Stands for streams of the context that can't be identified, and so never be fenced.
+  [[nodiscard]] static stream_id unknown_in(CUcontext context) noexcept;
+
+ private:
+  static std::optional<stream_id> as_id(std::optional<std::uint64_t> id) noexcept {
+    return id ? std::optional{stream_id{*id}} : std::nullopt;
+  }
+  [[nodiscard]] std::optional<stream_id> id_of_default(CUstream stream) const;
+
+  CUcontext home_;
+};
+
+}  // namespace millpond

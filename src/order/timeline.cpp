@@ -1,0 +1,80 @@
+#include "order/timeline.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "driver/scopes.hpp"
+#include "driver/stream.hpp"
+
+namespace millpond {
+
+void timeline::restart(CUcontext context) noexcept {
+  for (mark& each : marks_) {
+    each.event = {};
+    each.fence = 0;
+  }
+  context_ = context;
+}
+
+bool timeline::record(CUstream stream, fence_timing timing) {
+  const driver::context_scope scope{context_};
+  if (!driver::accepts_work(stream)) return false;
+
+  const fence_number fence = next();
+  std::size_t index = fence % recent_marks;
+  if (index == 0) {
+    const auto rank = static_cast<std::size_t>(std::countr_zero(fence / recent_marks));
+    index = rank == 0 ? 0 : recent_marks + std::min(rank, distant_marks) - 1;
+  }
+  mark& reused = marks_[index];
+  if (!reused.event) reused.event = driver::event{context_};
+  reused.event.record(stream);
+
+  reused.fence.store(fence, std::memory_order_release);
+  recorded_.store(fence, std::memory_order_release);
+  issued_ = fence;
+  if (timing == fence_timing::prompt) last_prompt_ = fence;
+  events_recorded_ += 1;
+  return true;
+}
+
+fence_number timeline::skip() noexcept {
+  issued_ += 1;
+  return issued_;
+}
+
+void timeline::poll() {
+  const fence_number newest = recorded();
+  if (newest <= passed_) return;
+  const driver::relaxed_capture_scope relaxed;
+  const auto reached = [this](fence_number wanted) {
+    const mark* const found = covering(wanted, fence_timing::late);
+    if (found == nullptr) return false;
+    const fence_number fence = found->fence.load(std::memory_order_acquire);
+    if (!found->event.has_passed()) return false;
+    set_passed(fence);
+    return true;
+  };
+  // An idle stream takes one query, and one that is stuck takes two.
+  if (reached(newest)) return;
+  while (passed_ + 1 < newest && reached(passed_ + 1)) {
+  }
+}
+
+void timeline::set_passed(fence_number fence) noexcept { passed_ = std::max(passed_, fence); }
+
+const timeline::mark* timeline::covering(fence_number fence, fence_timing worst) const noexcept {
+  const mark* best = nullptr;
+  fence_number bound =
+      worst == fence_timing::prompt ? fence_number{last_prompt_} : ~fence_number{0};
+  for (const mark& each : marks_) {
+    const fence_number number = each.fence.load(std::memory_order_acquire);
+    if (number >= fence && number <= bound) {
+      best = &each;
+      bound = number;
+    }
+  }
+  return best;
+}
+
+}  // namespace millpond

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <thread>
+#include <vector>
+
+#include "pool/backing.hpp"
+
+namespace millpond {
+
+/// Hands out whole allocations. No lock of the pool is held around `acquire` and `release`.
+class chunk_source {
+ public:
+  chunk_source() = default;
+  chunk_source(const chunk_source&) = delete;
+  chunk_source& operator=(const chunk_source&) = delete;
+  virtual ~chunk_source() = default;
+
+  /// Memory that anyone may use at once, aligned to `unit_bytes`. Throws `driver::refusal`.
+  [[nodiscard]] virtual std::uintptr_t acquire(std::size_t bytes) = 0;
+  /// No work uses the chunk any more. If it throws, the chunk is still held.
+  virtual void release(std::uintptr_t address, std::size_t bytes) = 0;
+
+  /// Chunks are multiples of this power of two, which is `unit_bytes` at least.
+  [[nodiscard]] virtual std::size_t granularity() const noexcept = 0;
+  [[nodiscard]] virtual std::size_t available() const { return unlimited; }
+  virtual void enable_peer_access(device_id /*peer*/) {}
+};
+
+/// Each chunk is a region of the heap: a block lies in one, and only an idle one can go back.
+class chunk_backing final : public backing {
+ public:
+  chunk_backing(heap& ranges, footprint& budget, std::shared_ptr<chunk_source> source)
+      : ranges_{ranges}, footprint_{budget}, source_{std::move(source)} {}
+
+  std::optional<extent> grow(const need& wanted, std::size_t budget, const range_filter& usable,
+                             shortage& why, pool_lock& lock) override;
+  bool add(std::size_t bytes, shortage& why, pool_lock& lock) override;
+  void release(std::size_t keep, pool_lock& lock) override;
+  void enable_peer_access(device_id peer) override { source_->enable_peer_access(peer); }
+  [[nodiscard]] bool is_busy() const noexcept override;
+
+ private:
+  class errand;
+
+  std::optional<extent> acquire(zone where, std::size_t least, std::size_t preferred, shortage& why,
+                                pool_lock& lock);
+  [[nodiscard]] std::vector<extent> idle_chunks() const;
+
+  heap& ranges_;
+  footprint& footprint_;
+  std::shared_ptr<chunk_source> source_;
+  /// The threads that are inside the source.
+  std::vector<std::thread::id> away_;
+};
+
+/// `cuMemAlloc` on one device.
+[[nodiscard]] std::shared_ptr<chunk_source> make_device_chunks(device_id device);
+
+}  // namespace millpond

@@ -1,0 +1,121 @@
+#include "pool/footprint.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace millpond {
+namespace {
+
+// The slack over the peak of live bytes, in 1/1024.
+constexpr std::size_t base_slack = 32;
+constexpr std::size_t most_earned_slack = 72;
+constexpr std::size_t fixed_slack = 20 * mib;
+
+// Setting a peak takes some hundred moves. A program that moves far more is in a loop that doesn't
+// settle, and earns slack until it does.
+constexpr std::size_t unrewarded_moves = 1024;
+constexpr std::size_t moves_per_slack = 16;
+
+constexpr std::size_t most_contended_bytes_per_lane = 96 * mib;
+constexpr std::size_t most_unfenced_blocks = 64;
+
+}  // namespace
+
+footprint::footprint(const footprint_bounds& bounds)
+    : bounds_{bounds},
+      capacity_{
+          std::min(bounds.limit.value_or(unlimited), surplus(bounds.total_bytes, bounds.headroom))},
+      available_{bounds.total_bytes} {
+  share_out();
+}
+
+std::size_t footprint::slack(std::size_t live) const noexcept {
+  const std::size_t peak = std::max(peak_live_, live);
+  const std::size_t earned =
+      std::min(surplus(recent_moves_, unrewarded_moves) / moves_per_slack, most_earned_slack);
+  return surplus(peak + peak / 1024 * (base_slack + earned) + fixed_slack + contended_bytes_,
+                 held() + promised_);
+}
+
+std::size_t footprint::room(std::size_t wanted, std::size_t available, shortage& why) noexcept {
+  available_ = available;
+  share_out();
+  const std::size_t under_limit = surplus(bounds_.limit.value_or(unlimited), held() + promised_);
+  const std::size_t in_source = surplus(available, bounds_.headroom + promised_);
+  if (wanted > std::min(under_limit, in_source)) {
+    why.reason = under_limit <= in_source ? out_of_memory_reason::limit : bounds_.exhausted;
+  }
+  return std::min(under_limit, in_source);
+}
+
+out_of_memory_reason footprint::reason_beyond_capacity() const noexcept {
+  return bounds_.limit == capacity_ ? out_of_memory_reason::limit : bounds_.exhausted;
+}
+
+shortage footprint::refused(std::string message) const {
+  return {bounds_.exhausted, std::move(message)};
+}
+
+void footprint::add_page(zone where, std::size_t bytes) noexcept {
+  held_[index(where)] += bytes;
+  largest_page_[index(where)] = std::max(largest_page_[index(where)], bytes);
+  available_ = surplus(available_, bytes);
+  peak_held_ = std::max(peak_held_, held());
+  ++pages_created_;
+  share_out();
+}
+
+void footprint::remove_page(zone where, std::size_t bytes) noexcept {
+  held_[index(where)] -= bytes;
+  largest_page_[index(where)] = std::min(largest_page_[index(where)], held(where));
+  available_ += std::min(bytes, unlimited - available_);
+  share_out();
+}
+
+void footprint::note_live(std::size_t live) noexcept { peak_live_ = std::max(peak_live_, live); }
+
+void footprint::note_moves(std::size_t pages) noexcept {
+  pages_moved_ += pages;
+  recent_moves_ += pages;
+}
+
+void footprint::note_contention(std::size_t bytes) noexcept {
+  const std::size_t most = std::min(sharers_ * most_contended_bytes_per_lane, peak_live_);
+  if (contended_bytes_ >= most) return;
+  contended_bytes_ = std::min(contended_bytes_ + bytes, most);
+  share_out();
+}
+
+void footprint::set_sharers(std::size_t lanes) noexcept {
+  sharers_ = lanes;
+  share_out();
+}
+
+void footprint::start_over(std::size_t live) noexcept {
+  peak_live_ = live;
+  recent_moves_ = 0;
+  contended_bytes_ = 0;
+  share_out();
+}
+
+// All lanes share one allowance, so that many streams strand hardly more than one. It shrinks to
+// nothing as the pool fills up, and is smaller under a limit, which a user means to come close to.
+void footprint::share_out() noexcept {
+  const std::size_t room =
+      std::min(surplus(capacity_, held()), surplus(available_, bounds_.headroom));
+  const std::size_t ceiling =
+      bounds_.lends_credit ? std::min(capacity_ / (bounds_.limit ? 128 : 32), room / 4) : 0;
+  const std::size_t lanes = std::max<std::size_t>(sharers_, 1);
+  const std::size_t bonus = contended_bytes_ / 8;
+
+  const std::size_t pinned = std::min(ceiling, std::max(held() / 8, 128 * mib) + 8 * bonus) / lanes;
+  allowance_.pinned_bytes = pinned;
+  allowance_.unfenced_bytes =
+      std::min(ceiling / 2, std::max(held() / 64, 16 * mib) + bonus) / lanes;
+  allowance_.excess_bytes = std::min(ceiling / 2, 6 * mib + bonus) / lanes;
+  for (std::size_t where = 0; where < largest_page_.size(); ++where) {
+    allowance_.toll[where] = std::max(largest_page_[where], pinned / most_unfenced_blocks);
+  }
+}
+
+}  // namespace millpond

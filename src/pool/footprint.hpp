@@ -1,0 +1,110 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include <millpond/errors.hpp>
+
+#include "heap/range.hpp"
+#include "support/bytes.hpp"
+#include "support/relaxed.hpp"
+
+namespace millpond {
+
+/// What each lane may do without asking. The warm path reads it with no lock.
+struct alignas(64) allowance {
+  /// A lane records a fence once its unfenced blocks exceed either of these.
+  relaxed<std::size_t> unfenced_bytes;
+  relaxed<std::size_t> pinned_bytes;
+  /// What one unfenced block counts as pinning, by the zone of its pages.
+  std::array<relaxed<std::size_t>, 2> toll;
+  /// Bytes that a lane may hand out beyond those requested, to make a cached block do.
+  relaxed<std::size_t> excess_bytes;
+};
+
+/// Why a pool could not grow.
+struct shortage {
+  out_of_memory_reason reason = out_of_memory_reason::limit;
+  std::string message;
+};
+
+struct footprint_bounds {
+  std::optional<std::size_t> limit;
+  std::size_t headroom = 0;
+  /// All the memory that there is, where that is known.
+  std::size_t total_bytes = unlimited;
+  /// What it is called when there is no more of it.
+  out_of_memory_reason exhausted = out_of_memory_reason::device_full;
+  /// False where every free must be fenced.
+  bool lends_credit = true;
+};
+
+/// The policy on how much a pool holds: what it may take, what it takes without first reusing what
+/// it has (the slack), and how much may be out of reach in caches. Under the pool's lock.
+class footprint {
+ public:
+  explicit footprint(const footprint_bounds& bounds);
+
+  [[nodiscard]] const allowance& per_lane() const noexcept { return allowance_; }
+  [[nodiscard]] const std::optional<std::size_t>& limit() const noexcept { return bounds_.limit; }
+  [[nodiscard]] std::size_t capacity() const noexcept { return capacity_; }
+  [[nodiscard]] std::size_t held() const noexcept { return held_[0] + held_[1]; }
+  [[nodiscard]] std::size_t held(zone where) const noexcept { return held_[index(where)]; }
+  [[nodiscard]] std::size_t peak_held() const noexcept { return peak_held_; }
+  [[nodiscard]] std::size_t peak_live() const noexcept { return peak_live_; }
+  [[nodiscard]] std::uint64_t pages_created() const noexcept { return pages_created_; }
+  [[nodiscard]] std::uint64_t pages_moved() const noexcept { return pages_moved_; }
+
+  /// How far the pool may grow freely, if `live` bytes are about to be in use.
+  [[nodiscard]] std::size_t slack(std::size_t live) const noexcept;
+
+  /// The most that it can take now, given what the source has left. Where that is less than
+  /// `wanted`, `why` is set.
+  [[nodiscard]] std::size_t room(std::size_t wanted, std::size_t available, shortage& why) noexcept;
+
+  /// The reason why a request above `capacity` fails.
+  [[nodiscard]] out_of_memory_reason reason_beyond_capacity() const noexcept;
+  [[nodiscard]] shortage refused(std::string message) const;
+
+  /// Counts bytes that are on their way from the source against the limit.
+  void promise(std::size_t bytes) noexcept { promised_ += bytes; }
+  void settle_promise(std::size_t bytes) noexcept { promised_ -= bytes; }
+
+  void add_page(zone where, std::size_t bytes) noexcept;
+  void remove_page(zone where, std::size_t bytes) noexcept;
+  void note_live(std::size_t live) noexcept;
+  void note_moves(std::size_t pages) noexcept;
+  /// A thread had to wait for the pool's lock to get `bytes`.
+  void note_contention(std::size_t bytes) noexcept;
+  /// The lanes that may leave frees unfenced.
+  void set_sharers(std::size_t lanes) noexcept;
+
+  void reset_peak_held() noexcept { peak_held_ = held(); }
+  /// After a trim, the past no longer justifies any slack.
+  void start_over(std::size_t live) noexcept;
+
+ private:
+  static std::size_t index(zone where) noexcept { return static_cast<std::size_t>(where); }
+  void share_out() noexcept;
+
+  allowance allowance_;
+  footprint_bounds bounds_;
+  std::size_t capacity_;
+  std::array<std::size_t, 2> held_{};
+  std::array<std::size_t, 2> largest_page_{};
+  std::size_t promised_ = 0;
+  /// What the source had left when it was last asked, less what was taken since.
+  std::size_t available_;
+  std::size_t peak_held_ = 0;
+  std::size_t peak_live_ = 0;
+  std::size_t sharers_ = 0;
+  std::size_t recent_moves_ = 0;
+  std::size_t contended_bytes_ = 0;
+  std::uint64_t pages_created_ = 0;
+  std::uint64_t pages_moved_ = 0;
+};
+
+}  // namespace millpond

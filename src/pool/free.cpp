@@ -1,0 +1,199 @@
+#include <array>
+#include <charconv>
+#include <stdexcept>
+
+#include "driver/scopes.hpp"
+#include "pool/pool.hpp"
+
+namespace millpond {
+namespace {
+
+// Keeps the time that a drain holds the locks to a few milliseconds.
+constexpr std::size_t most_cached_blocks = 32768;
+
+std::string not_a_block(std::uintptr_t address) {
+  std::array<char, 16> digits{};
+  char* const end = std::to_chars(digits.begin(), digits.end(), address, 16).ptr;
+  return "0x" + std::string{digits.begin(), end} +
+         " is not a live block of this pool: it was freed before, or never came from here";
+}
+
+}  // namespace
+
+void pool::settle(lane& own, lane_lock locked) noexcept {
+  const deferred_faults faults;
+  const lane_lock released_first = std::move(locked);
+  try {
+    if (!own.fence(fence_timing::prompt)) return;
+    const bool overfull = stock_.host_ordered || own.cached().size() > most_cached_blocks;
+    const bool of_age = own.is_young() && own.fences.next() > own.comes_of_age;
+    if (!overfull && !of_age && !own.cached().has_any(large_bytes / unit_bytes)) return;
+    // If the lock is busy, its holder or a later call takes the blocks.
+    if (!stock_.lock.try_lock()) return;
+    const std::lock_guard shared{stock_.lock, std::adopt_lock};
+    if (of_age) stock_.set_young(own, false);
+    stock_.flush(own, overfull ? 0 : large_bytes);
+  } catch (...) {
+    // The blocks stay unfenced, so only this stream can have them.
+    report_current_exception();
+  }
+}
+
+// The block was allocated on another stream, or is tracked, or is none.
+void pool::free_foreign(lane& own, lane_lock locked, std::uintptr_t address) {
+  CUstream stream = own.name.handle;
+  own.prepare();
+  std::optional<block> moved;
+  const auto take_from = [&](lane& other) {
+    if (block* const live = other.find_live(address)) moved = other.remove_live(*live);
+    return moved.has_value();
+  };
+
+  // Lanes have no lock order among them, so a second one can only be tried.
+  if (lane* const likely = own.supplier; likely != nullptr && likely->lock.try_lock()) {
+    const std::lock_guard other{likely->lock, std::adopt_lock};
+    take_from(*likely);
+  }
+  if (!moved) {
+    const lane_pin pinned{own};
+    locked.unlock();
+    lane* supplier = nullptr;
+    {
+      const std::lock_guard shared{stock_.lock};
+      if (!stock_.tracked.contains(address)) {
+        for (lane* each : stock_.lanes.bound()) {
+          const std::lock_guard other{each->lock};
+          if (take_from(*(supplier = each))) break;
+        }
+      }
+    }
+    if (!moved) return free_tracked(stream, address);
+    locked.lock();
+    own.supplier = supplier != &own ? supplier : nullptr;
+    own.prepare();
+  }
+  own.cache(own.add_live(*moved));
+  if (own.is_due_a_fence(stock_.budget.per_lane())) settle(own, std::move(locked));
+}
+
+void pool::free_tracked(CUstream stream, std::uintptr_t address) {
+  const pool_lock lock{stock_.lock};
+  tracked_block* const freed = stock_.track(address);
+  if (freed == nullptr) {
+    return report_fault(error_kind::invalid_free, reinterpret_cast<void*>(address),
+                        not_a_block(address));
+  }
+  if (free_into_capture(*freed, stream)) return;
+  cover(*freed, stream_name{stream});
+  for (const stream_name& other : freed->other_streams) cover(*freed, other);
+  park(*freed);
+}
+
+// Something threw in a free. Nothing is known of the stream, so the block waits for a trim.
+void pool::free_unordered(CUstream stream, std::uintptr_t address) noexcept {
+  const pool_lock lock{stock_.lock};
+  report_current_exception(reinterpret_cast<void*>(address));
+  try {
+    tracked_block* const freed = stock_.track(address);
+    if (freed == nullptr) return;
+    std::vector<stream_name> users = freed->other_streams;
+    users.emplace_back(stream);
+    for (const stream_name& user : users) {
+      CUcontext context = nullptr;
+      try {
+        context = stock_.identity.context_of(user.handle);
+        // A graph would outlast the trim.
+        if (user.handle != CU_STREAM_LEGACY) {
+          if (const capture* joined = join_capture(user.handle, context)) {
+            freed->uses.add(joined->graph);
+          }
+        }
+      } catch (const cuda_error&) {
+        if (context == nullptr) context = stock_.identity.default_context();
+      }
+      cover_later(*freed, user, context);
+    }
+    park(*freed);
+  } catch (...) {
+    // The block stays live, which is safe.
+    report_current_exception(reinterpret_cast<void*>(address));
+  }
+}
+
+// A block that never left its capture needs no fence: the end of the graph covers all its uses.
+bool pool::free_into_capture(tracked_block& freed, CUstream stream) {
+  if (!freed.born_in || !freed.other_streams.empty() || stock_.identity.id_of(stream)) return false;
+  CUcontext context = stock_.identity.context_of(stream);
+  capture* const joined = join_capture(stream, context);
+  if (joined == nullptr || joined->id != freed.born_in) return false;
+
+  capture_branch& branch = stock_.captures.branch_of(*joined, stream, context);
+  if (!stock_.host_ordered) branch.mark_free();
+  const block entry = freed.entry;
+  stock_.release(entry.range, branch.owner(), 0, joined->graph);
+  stock_.untrack(entry);
+  return true;
+}
+
+// Makes the block wait for all that is queued on the stream.
+void pool::cover(tracked_block& freed, const stream_name& name) {
+  if (name != stream_name{name.handle}) {
+    // Another thread's default stream, which this one can't reach.
+    return cover_later(freed, name, stock_.identity.default_context());
+  }
+  if (const std::optional<stream_id> id = stock_.identity.id_of(name.handle)) {
+    lane& user = stock_.lane_of(*id, name.handle);
+    const std::lock_guard locked{user.lock};
+    freed.uses.add(user.owe_fence());
+    user.fence(fence_timing::prompt);
+    return;
+  }
+  CUcontext context = stock_.identity.context_of(name.handle);
+  const capture* const joined = join_capture(name.handle, context);
+  if (joined != nullptr) freed.uses.add(joined->graph);
+  // The stream may also have work on the block from before the capture.
+  if (joined == nullptr || joined->id != freed.born_in) cover_later(freed, name, context);
+}
+
+// The stream can't be fenced now. If the last lane with its name is ever fenced again, that lane's
+// stream has had the name all along, and so is the one meant. If not, only a trim frees the block.
+void pool::cover_later(tracked_block& freed, const stream_name& name, CUcontext context) {
+  lane* user = stock_.lanes.find_last(name);
+  if (user == nullptr || user->fences.context() != context) user = &stock_.unknown_lane(context);
+  const std::lock_guard locked{user->lock};
+  freed.uses.add(user->owe_fence());
+}
+
+void pool::park(tracked_block& freed) {
+  const block entry = freed.entry;
+  stock_.parked.push_back({entry.range, entry.bytes(), freed.uses});
+  stock_.untrack(entry);
+}
+
+capture* pool::join_capture(CUstream stream, CUcontext context) {
+  const driver::context_scope scope{context};
+  return stock_.captures.join(stream, context);
+}
+
+void pool::use_on(const void* pointer, CUstream stream) {
+  if (pointer == nullptr) return;
+  driver::require_open();
+  const auto address = reinterpret_cast<std::uintptr_t>(pointer);
+  const std::optional<stream_id> id = stock_.identity.id_of(stream);
+
+  const pool_lock lock{stock_.lock};
+  // So that a free on another thread, or in a capture, finds a lane to owe the fence.
+  if (id) stock_.lane_of(*id, stream);
+  tracked_block* const shared = stock_.track(address);
+  if (shared == nullptr) throw std::invalid_argument{"use_on: " + not_a_block(address)};
+  if (!id) {
+    const capture* const joined = join_capture(stream, stock_.identity.context_of(stream));
+    if (joined != nullptr) shared->uses.add(joined->graph);
+  }
+  const stream_name name{stream};
+  if (std::ranges::find(shared->other_streams, name) == shared->other_streams.end()) {
+    shared->other_streams.push_back(name);
+  }
+}
+
+}  // namespace millpond

@@ -1,0 +1,111 @@
+#include "pool/neighbours.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <mutex>
+#include <vector>
+
+namespace millpond {
+namespace {
+
+struct member {
+  std::shared_ptr<pool> core;
+  bool closed = false;
+};
+
+struct member_list {
+  std::mutex mutex;
+  std::vector<member> members;
+};
+
+// Never destroyed: that would call CUDA at exit.
+member_list& the_list() {
+  static auto* const list = new member_list;
+  return *list;
+}
+
+constinit std::atomic<std::size_t> closed_count{0};
+
+std::vector<member> members_on(const std::optional<device_id>& device) {
+  std::vector<member> found;
+  const std::lock_guard lock{the_list().mutex};
+  for (const member& each : the_list().members) {
+    if (each.core->device() == device) found.push_back(each);
+  }
+  return found;
+}
+
+std::size_t trim_member(const member& each, pool::effort how) {
+  const std::size_t released = each.core->trim(0, how);
+  if (each.closed && each.core->is_empty()) {
+    // The caller's reference keeps the pool's destructor out from under this lock.
+    const std::lock_guard lock{the_list().mutex};
+    closed_count -= std::erase_if(the_list().members,
+                                  [&](const member& other) { return other.core == each.core; });
+  }
+  return released;
+}
+
+template <class Visit>
+void for_each_closed(const std::optional<device_id>& device, Visit visit) noexcept {
+  if (!has_closed_pools()) return;
+  try {
+    for (const member& each : members_on(device)) {
+      if (each.closed) visit(each);
+    }
+  } catch (...) {
+    report_current_exception();
+  }
+}
+
+}  // namespace
+
+open_pool::open_pool(const pool_settings& settings, const backing_factory& make_backing)
+    : pool_{std::make_shared<pool>(settings, make_backing)} {
+  drain_closed_pools(settings.device);
+  const std::lock_guard lock{the_list().mutex};
+  the_list().members.push_back({pool_});
+}
+
+open_pool::~open_pool() {
+  // Once the driver is closed, the list keeps the pool from being destroyed.
+  if (driver::closed()) return;
+  {
+    const std::lock_guard lock{the_list().mutex};
+    std::ranges::find(the_list().members, pool_, &member::core)->closed = true;
+    ++closed_count;
+  }
+  try {
+    pool_->close();
+    trim_member({pool_, true}, pool::effort::at_once);
+  } catch (...) {
+    report_current_exception();
+  }
+}
+
+std::size_t open_pool::trim(std::size_t keep) const {
+  const std::size_t released = pool_->trim(keep, pool::effort::synchronize);
+  for_each_closed(pool_->device(),
+                  [](const member& each) { trim_member(each, pool::effort::synchronize); });
+  return released;
+}
+
+void trim_neighbours(const pool& asking, pool::effort how) {
+  for (const member& each : members_on(asking.device())) {
+    if (each.core.get() != &asking) trim_member(each, how);
+  }
+}
+
+bool has_closed_pools() noexcept { return closed_count.load(std::memory_order_relaxed) != 0; }
+
+void drain_closed_pools(const std::optional<device_id>& device) noexcept {
+  for_each_closed(device, [](const member& each) {
+    if (each.core->releases_without_waiting()) trim_member(each, pool::effort::at_once);
+  });
+}
+
+void fence_closed_pools(const std::optional<device_id>& device, stream_id id) noexcept {
+  for_each_closed(device, [id](const member& each) { each.core->fence(id); });
+}
+
+}  // namespace millpond

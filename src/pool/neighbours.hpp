@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "pool/pool.hpp"
+
+// The pools of the process, by device; those of host memory count as one more device. A closed pool
+// stays here until it has given back all its pages. No call here may be made under a pool's lock.
+namespace millpond {
+
+/// Owns a pool on behalf of a public handle, and closes it in the end.
+class open_pool {
+ public:
+  open_pool(const pool_settings& settings, const backing_factory& make_backing);
+  open_pool(const open_pool&) = delete;
+  open_pool& operator=(const open_pool&) = delete;
+  ~open_pool();
+
+  pool* operator->() const noexcept { return pool_.get(); }
+
+  /// The public `trim`, which also clears up after the device's closed pools.
+  std::size_t trim(std::size_t keep) const;
+
+ private:
+  std::shared_ptr<pool> pool_;
+};
+
+/// Has the device's other pools, open or closed, give back what is idle.
+void trim_neighbours(const pool& asking, pool::effort how);
+
+[[nodiscard]] bool has_closed_pools() noexcept;
+
+/// Gives back the pages of closed pools that can go without a wait.
+void drain_closed_pools(const std::optional<device_id>& device) noexcept;
+
+/// Lets closed pools fence a stream that the caller was given, and that doesn't capture.
+void fence_closed_pools(const std::optional<device_id>& device, stream_id id) noexcept;
+
+}  // namespace millpond

@@ -1,0 +1,156 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "pool/search.hpp"
+#include "pool/stock.hpp"
+
+namespace millpond {
+
+/// The stream-ordered pool behind every public one: lanes over a stock, over some backing.
+/// Every member is thread-safe. This file has the warm path, which takes one lane's lock.
+class pool : public std::enable_shared_from_this<pool> {
+ public:
+  pool(const pool_settings& settings, const backing_factory& make_backing)
+      : stock_{settings, make_backing}, device_{settings.device} {}
+
+  /// A block for work queued on the stream from now on.
+  [[gnu::always_inline]] void* allocate(CUstream stream, std::size_t bytes, std::size_t alignment) {
+    if (bytes - 1 >= block::max_bytes || alignment > block::max_bytes || driver::closed())
+        [[unlikely]] {
+      return refuse(bytes, alignment);
+    }
+    const need wanted{bytes, alignment};
+    lane* const own = enter(stream, stock_.lanes.guess(stream));
+    if (own == nullptr) [[unlikely]] {
+      return allocate_in_capture(stream, wanted);
+    }
+    const std::uintptr_t address = own->reuse(wanted, stock_.budget.per_lane());
+    if (address == 0) return allocate_from_heap(*own, wanted);
+    own->lock.unlock();
+    return reinterpret_cast<void*>(address);
+  }
+
+  /// A block that no work uses any more, for a call that was given this stream.
+  void* allocate_idle(CUstream stream, std::size_t bytes, std::size_t alignment);
+
+  [[gnu::always_inline]] void deallocate(CUstream stream, void* pointer) noexcept {
+    if (pointer == nullptr || driver::closed()) [[unlikely]] {
+      return;
+    }
+    const auto address = reinterpret_cast<std::uintptr_t>(pointer);
+    try {
+      lane* const guess = stock_.lanes.guess(stream);
+      // The driver's queries then hide the cache miss.
+      if (guess != nullptr) guess->prefetch(address);
+      lane* const own = enter(stream, guess);
+      if (own == nullptr) [[unlikely]] {
+        return free_tracked(stream, address);
+      }
+      std::unique_lock locked{own->lock, std::adopt_lock};
+      block* const freed = own->find_live(address);
+      if (freed == nullptr) [[unlikely]] {
+        return free_foreign(*own, std::move(locked), address);
+      }
+      own->cache(*freed);
+      if (own->is_due_a_fence(stock_.budget.per_lane())) settle(*own, std::move(locked));
+    } catch (...) {
+      free_unordered(stream, address);
+    }
+  }
+
+  void use_on(const void* pointer, CUstream stream);
+
+  /// Each returns a token that keeps the promise until it is destroyed.
+  [[nodiscard]] std::shared_ptr<void> declare(CUstream stream);
+  [[nodiscard]] std::shared_ptr<void> announce_capture();
+
+  [[nodiscard]] const std::optional<device_id>& device() const noexcept { return device_; }
+  [[nodiscard]] pool_usage usage();
+  void reset_peak();
+  void reserve(std::size_t bytes);
+  void enable_peer_access(device_id peer);
+
+  enum class effort {
+    /// Only what can go without any wait.
+    at_once,
+    /// Also what has a fence to wait for. This disturbs no capture.
+    await_fences,
+    /// Also synchronises contexts.
+    synchronize,
+  };
+  /// Gives memory back until it holds no more than `keep`, and returns how much.
+  std::size_t trim(std::size_t keep, effort how);
+
+  /// Ends the pool's life as an allocator; the blocks that are left count as freed on no stream.
+  /// It can still be trimmed, and must be until it holds nothing.
+  void close();
+  [[nodiscard]] bool is_empty();
+  [[nodiscard]] bool releases_without_waiting() const noexcept { return stock_.mover != nullptr; }
+
+  /// Fences a stream that the caller was given and that doesn't capture, if it has a lane here.
+  void fence(stream_id id);
+
+ private:
+  using lane_lock = std::unique_lock<spin_lock>;
+
+  /// The stream's lane, locked; or null while the stream captures.
+  [[gnu::always_inline]] lane* enter(CUstream stream, lane* guess) {
+    if (guess != nullptr && guess->direct == stream) {
+      guess->lock.lock();
+      if (guess->direct == stream) [[likely]] {
+        return guess;
+      }
+      guess->lock.unlock();
+    }
+    const std::optional<stream_id> id = stock_.identity.id_of(stream);
+    if (!id) [[unlikely]] {
+      return nullptr;
+    }
+    guess = stock_.lanes.guess(*id);
+    if (guess != nullptr && guess->id == *id) [[likely]] {
+      guess->lock.lock();
+      if (guess->id == *id) [[likely]] {
+        return guess;
+      }
+      guess->lock.unlock();
+    }
+    return &bind(stream, *id);
+  }
+  lane& bind(CUstream stream, stream_id id);
+
+  // allocate.cpp. The first two are given a locked lane, and unlock it.
+  void* allocate_from_heap(lane& own, const need& wanted);
+  void* allocate_slowly(lane& own, const need& wanted, bool stream_ordered);
+  void* allocate_in_capture(CUstream stream, const need& wanted);
+  block find(pool_lock& lock, const need& wanted, const requester& who);
+  void* refuse(std::size_t bytes, std::size_t alignment);
+  [[noreturn]] void fail(std::size_t bytes, const shortage& why);
+
+  // free.cpp
+  void settle(lane& own, lane_lock locked) noexcept;
+  void free_foreign(lane& own, lane_lock locked, std::uintptr_t address);
+  void free_tracked(CUstream stream, std::uintptr_t address);
+  void free_unordered(CUstream stream, std::uintptr_t address) noexcept;
+  bool free_into_capture(tracked_block& freed, CUstream stream);
+  void cover(tracked_block& freed, const stream_name& name);
+  void cover_later(tracked_block& freed, const stream_name& name, CUcontext context);
+  void park(tracked_block& freed);
+  capture* join_capture(CUstream stream, CUcontext context);
+
+  // declare.cpp
+  void end_declaration(lane& declared) noexcept;
+  void end_announcement() noexcept;
+  void update_trust(lane& each) noexcept;
+
+  // upkeep.cpp
+  void synchronize_contexts(pool_lock& lock);
+
+  stock stock_;
+  const std::optional<device_id> device_;
+  /// Under the stock's lock.
+  std::size_t announcements_ = 0;
+};
+
+}  // namespace millpond

@@ -1,0 +1,148 @@
+#pragma once
+
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include <millpond/pool_usage.hpp>
+
+#include "pool/backing.hpp"
+#include "pool/captures.hpp"
+#include "pool/lane_directory.hpp"
+#include "pool/page_mover.hpp"
+
+namespace millpond {
+
+struct pool_settings {
+  /// The default-stream handles mean this device's. Empty for host memory: then the caller's.
+  std::optional<device_id> device;
+  footprint_bounds bounds;
+  /// Whether the CPU uses the blocks. It doesn't follow stream order, so nothing is reused before
+  /// its fence has passed.
+  bool host_ordered = false;
+};
+
+/// A live block that is in no lane: its free must do more than one stream's fence, or its lane
+/// has been retired.
+struct tracked_block {
+  block entry;
+  std::vector<stream_name> other_streams;
+  hold uses;
+  /// The capture that it was allocated in, which then had the only right to it.
+  std::optional<std::uint64_t> born_in;
+};
+
+/// A freed block that waits for more than one stream's fence.
+struct parked_block {
+  range_id range;
+  std::size_t bytes;
+  hold uses;
+};
+
+/// All of a pool that its streams share. A byte that it holds is in one of these places:
+///
+/// - a live block, in a lane or in `tracked`;
+/// - a lane's cache, fenced or not;
+/// - `parked`;
+/// - the heap: clean, a lane's (behind one of its fences), or a capture's.
+///
+/// Everything needs `lock`, which comes before any lane's.
+class stock {
+ public:
+  stock(const pool_settings& settings, const backing_factory& make_backing);
+
+  /// The best fit among the clean ranges and those of `own`.
+  [[nodiscard]] range_id best_fit(owner_id own, zone where, std::size_t bytes) const noexcept {
+    const range_id clean = ranges.best_fit(owner_id::clean, where, bytes);
+    const range_id owned = own != owner_id::clean ? ranges.best_fit(own, where, bytes) : clean;
+    if (clean == range_id::none || owned == range_id::none) {
+      return clean == range_id::none ? owned : clean;
+    }
+    return ranges[owned].bytes <= ranges[clean].bytes ? owned : clean;
+  }
+
+  [[nodiscard]] extent place_in(range_id free, const need& wanted) const noexcept {
+    return {free, round_up(ranges[free].address, wanted.alignment), wanted.bytes};
+  }
+
+  /// The block that starts at `address` and that the taken range stands for.
+  [[nodiscard]] block describe(const need& wanted, std::uintptr_t address,
+                               range_id taken) const noexcept {
+    const bool coarse = ranges[taken].home == zone::large || ranges[taken].stitched;
+    return {address / unit_bytes & block::key_mask,
+            coarse,
+            0,
+            (wanted.bytes - wanted.requested) & block::max_excess,
+            static_cast<std::uint32_t>(wanted.bytes / unit_bytes),
+            taken};
+  }
+
+  /// Frees a block's ranges. `last_use`, a ticket or a graph, is what `owner` and `fence` stand
+  /// for.
+  template <class... Use>
+  void release(range_id block, owner_id owner, fence_number fence, const Use&... last_use) {
+    if (ranges[block].stitched) return mover->dissolve(block, owner, fence, last_use...);
+    ranges.give(block, owner, fence);
+  }
+
+  /// Moves the fenced blocks of `least_bytes` or more from a locked lane's cache to the heap.
+  void flush(lane& locked, std::size_t least_bytes);
+
+  /// Does that for every lane, and first fences those that allow it.
+  void flush_all();
+
+  /// Asks how far the streams have come, and makes clean what has become so; but not the ranges of
+  /// `except`, which can use them as they are. True if there was any.
+  bool collect(const lane* except = nullptr);
+
+  /// Waits, without the lock, for one more fence to pass. False if none is pending.
+  bool await_fence(pool_lock& held);
+
+  /// Counts a lane's live bytes towards the peak.
+  void note_live(lane& each) noexcept {
+    const std::size_t bytes = each.used_bytes();
+    lanes_used_bytes_ += bytes - std::exchange(each.reported_bytes, bytes);
+    if (lanes_used_bytes_ + tracked_bytes_ > budget.peak_live()) budget.note_live(used_bytes());
+  }
+  /// The whole size of the live blocks.
+  std::size_t used_bytes() noexcept;
+
+  /// The stream's lane, which is made if it has none.
+  lane& lane_of(stream_id id, CUstream handle);
+  /// A lane that nobody can fence: only synchronising the context makes its tickets pass.
+  lane& unknown_lane(CUcontext context);
+  void set_young(lane& locked, bool young) noexcept;
+  /// Takes the lanes away from streams that seem to be gone, or from all that can do without.
+  void retire_lanes(bool all);
+
+  /// Null unless `address` starts a live block. One that is in a lane is moved to `tracked`.
+  tracked_block* track(std::uintptr_t address);
+  tracked_block& track(const block& entry);
+  void untrack(const block& entry) noexcept;
+
+  [[nodiscard]] pool_usage usage();
+
+  spin_lock lock;
+  const bool host_ordered;
+  const stream_identity identity;
+  heap ranges;
+  footprint budget;
+  lane_directory lanes;
+  capture_list captures;
+  std::unordered_map<std::uintptr_t, tracked_block> tracked;
+  std::vector<parked_block> parked;
+  const std::unique_ptr<backing> memory;
+  page_mover* const mover;
+
+ private:
+  bool retire(lane& each, bool even_if_busy);
+  void count_idle(lane& each, pool_usage& usage);
+
+  /// As the lanes last reported it. Frees into a cache aren't seen, so it can be too high.
+  std::size_t lanes_used_bytes_ = 0;
+  std::size_t tracked_bytes_ = 0;
+  std::size_t old_lanes_ = 0;
+  std::size_t lanes_before_retiring_ = 0;
+};
+
+}  // namespace millpond

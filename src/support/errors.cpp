@@ -1,0 +1,55 @@
+#include <string>
+#include <utility>
+
+#include <millpond/errors.hpp>
+#include <millpond/resource_base.hpp>
+#include <millpond/size.hpp>
+
+namespace millpond {
+namespace {
+
+std::string describe(out_of_memory_reason reason, const out_of_memory_figures& figures) {
+  std::string text = "out of memory: " + format_size(figures.requested_bytes) + " requested";
+  if (figures.device) text += " on device " + std::to_string(figures.device->value());
+  switch (reason) {
+    case out_of_memory_reason::limit:
+      text += ", which doesn't fit the limit";
+      if (figures.limit) text += " of " + format_size(*figures.limit);
+      break;
+    case out_of_memory_reason::device_full: text += ", but the device is full"; break;
+    case out_of_memory_reason::upstream: text += ", but the upstream refused"; break;
+  }
+  if (!figures.upstream_message.empty()) text += " (" + figures.upstream_message + ")";
+  text += ". Live " + format_size(figures.live_bytes);
+  text += ", held " + format_size(figures.held_bytes);
+  text += ", waiting on fences " + format_size(figures.pending_bytes);
+  text += ", unfenced " + format_size(figures.unfenced_bytes);
+  text += ", held by graphs " + format_size(figures.graph_bytes);
+  text += ", largest free run " + format_size(figures.largest_free_bytes);
+  if (figures.device) text += ", free on the device " + format_size(figures.device_free_bytes);
+  return text + (figures.unfenced_bytes != 0 ? ". trim() recovers unfenced memory." : ".");
+}
+
+}  // namespace
+
+struct out_of_memory::details {
+  out_of_memory_reason reason;
+  std::string message;
+  out_of_memory_figures figures;
+};
+
+out_of_memory::out_of_memory(out_of_memory_reason reason, out_of_memory_figures figures)
+    : details_{new details{reason, describe(reason, figures), std::move(figures)}} {}
+
+const char* out_of_memory::what() const noexcept { return details_->message.c_str(); }
+
+out_of_memory_reason out_of_memory::reason() const noexcept { return details_->reason; }
+
+const out_of_memory_figures& out_of_memory::figures() const noexcept { return details_->figures; }
+
+void detail::throw_bad_alignment(std::size_t alignment) {
+  throw std::invalid_argument{"the alignment " + std::to_string(alignment) +
+                              " is not a power of two"};
+}
+
+}  // namespace millpond
