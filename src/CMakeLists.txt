@@ -4,6 +4,7 @@ add_library(millpond_heap OBJECT heap/block_table.cpp heap/heap.cpp)
 add_library(millpond SHARED
   $<TARGET_OBJECTS:millpond_heap>
   driver/device.cpp
+  driver/device_guard.cpp
   driver/driver.cpp
   driver/event.cpp
   driver/memory.cpp
@@ -24,6 +25,7 @@ add_library(millpond SHARED
   pool/search.cpp
   pool/stock.cpp
   pool/upkeep.cpp
+  resource/caching_pool.cpp
   resource/default_pool.cpp
   resource/device_pool.cpp
   resource/pool_options.cpp

@@ -96,7 +96,7 @@ class MILLPOND_EXPORT device_pool : public resource_base<device_pool> {
   }
 
  private:
-  friend class resource_base<device_pool>;
+  friend class resource_access;
   void* do_allocate(stream_ref stream, std::size_t bytes, std::size_t alignment);
   void do_deallocate(stream_ref stream, void* pointer, std::size_t bytes,
                      std::size_t alignment) noexcept;

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <millpond/any_resource.hpp>
+#include <millpond/caching_pool.hpp>
 #include <millpond/default_pool.hpp>
 #include <millpond/device.hpp>
+#include <millpond/device_guard.hpp>
 #include <millpond/device_pool.hpp>
 #include <millpond/errors.hpp>
 #include <millpond/size.hpp>

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include <millpond/errors.hpp>
+#include <millpond/resource_base.hpp>
 
 #include "driver/scopes.hpp"
 #include "support/faults.hpp"
@@ -168,6 +169,8 @@ CUcontext primary_context(device_id device) {
 }  // namespace millpond::driver
 
 namespace millpond {
+
+bool detail::is_shut_down() noexcept { return driver::closed(); }
 
 int device_count() {
   try {

@@ -1,5 +1,6 @@
 #include "driver/stream.hpp"
 
+#include <millpond/resource_base.hpp>
 #include <millpond/stream.hpp>
 
 #include "driver/scopes.hpp"
@@ -74,6 +75,20 @@ stream::~stream() {
   } catch (...) {
     report_current_exception();
   }
+}
+
+void detail::synchronize(stream_ref stream) {
+  driver::load();
+  CUcontext current = driver::current_context();
+  const driver::call_scope scope{current != nullptr ? current
+                                                    : driver::primary_context(device_id{0})};
+  // Both would fail, and ruin the capture on the way.
+  if (stream == stream_ref::legacy() ? !driver::accepts_work(stream.get())
+                                     : !driver::id_unless_capturing(stream.get())) {
+    throw cuda_error{CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+                     "this call must wait for a stream, which a graph capture doesn't allow"};
+  }
+  driver::check(driver::api.stream_synchronize(stream.get()), "cuStreamSynchronize");
 }
 
 void stream::synchronize() const {

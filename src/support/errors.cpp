@@ -5,6 +5,8 @@
 #include <millpond/resource_base.hpp>
 #include <millpond/size.hpp>
 
+#include "support/faults.hpp"
+
 namespace millpond {
 namespace {
 
@@ -46,6 +48,8 @@ const char* out_of_memory::what() const noexcept { return details_->message.c_st
 out_of_memory_reason out_of_memory::reason() const noexcept { return details_->reason; }
 
 const out_of_memory_figures& out_of_memory::figures() const noexcept { return details_->figures; }
+
+void detail::report_exception(const void* pointer) noexcept { report_current_exception(pointer); }
 
 void detail::throw_bad_alignment(std::size_t alignment) {
   throw std::invalid_argument{"the alignment " + std::to_string(alignment) +

@@ -1,0 +1,29 @@
+#include <millpond/device_guard.hpp>
+
+#include "driver/scopes.hpp"
+#include "driver/stream.hpp"
+
+namespace millpond {
+
+device_guard::device_guard(device_id device) {
+  if (driver::closed()) return;
+  CUcontext context = driver::primary_context(device);
+  if (driver::current_context() == context) return;
+  driver::check(driver::api.ctx_push_current(context), "cuCtxPushCurrent");
+  pushed_ = true;
+}
+
+device_guard::~device_guard() {
+  if (!pushed_ || driver::closed()) return;
+  CUcontext popped = nullptr;
+  driver::check_or_report(driver::api.ctx_pop_current(&popped), "cuCtxPopCurrent");
+}
+
+device_id device_of(stream_ref stream) {
+  if (driver::is_default_stream(stream.get())) return current_device();
+  driver::load();
+  const driver::context_scope scope{driver::context_of(stream.get())};
+  return current_device();
+}
+
+}  // namespace millpond
