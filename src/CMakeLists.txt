@@ -26,7 +26,8 @@ add_library(millpond SHARED
   pool/stock.cpp
   pool/upkeep.cpp
   resource/caching_pool.cpp
-  resource/default_pool.cpp
+  resource/default_resource.cpp
+  resource/defaults.cpp
   resource/device_pool.cpp
   resource/pool_options.cpp
   support/errors.cpp

@@ -9,7 +9,8 @@
 namespace millpond {
 
 /// The device's default pool, shared by every library in the process. Unless one was set, it is
-/// made at the first call, with the settings of `MILLPOND_CONF`.
+/// made at the first call, with the settings of `MILLPOND_CONF`. Containers use it while no other
+/// resource is installed: see `get_default_resource`.
 [[nodiscard]] MILLPOND_EXPORT device_pool default_pool(device_id device = current_device());
 
 /// Makes `pool` the default of its own device, and returns the default before, if there was one.

@@ -3,6 +3,7 @@
 #include <millpond/any_resource.hpp>
 #include <millpond/caching_pool.hpp>
 #include <millpond/default_pool.hpp>
+#include <millpond/default_resource.hpp>
 #include <millpond/device.hpp>
 #include <millpond/device_guard.hpp>
 #include <millpond/device_pool.hpp>
