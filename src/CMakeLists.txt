@@ -3,6 +3,7 @@ add_library(millpond_heap OBJECT heap/block_table.cpp heap/heap.cpp)
 
 add_library(millpond SHARED
   $<TARGET_OBJECTS:millpond_heap>
+  container/placement.cpp
   driver/device.cpp
   driver/device_guard.cpp
   driver/driver.cpp

@@ -1,0 +1,80 @@
+#include <cstdint>
+#include <new>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include <millpond/default_resource.hpp>
+#include <millpond/detail/placement.hpp>
+#include <millpond/device_guard.hpp>
+
+#include "driver/scopes.hpp"
+#include "driver/stream.hpp"
+#include "support/faults.hpp"
+
+namespace millpond::detail {
+namespace {
+
+void require_stream_of(device_id device, stream_ref stream) {
+  if (driver::is_default_stream(stream.get())) return;
+  if (const device_id actual = device_of(stream); actual != device) {
+    throw std::invalid_argument{"the stream is of device " + std::to_string(actual.value()) +
+                                ", but the memory is on device " + std::to_string(device.value())};
+  }
+}
+
+device_id choose_device(stream_ref stream, const erased_resource& resource) {
+  const std::optional<device_id> named = resource.device();
+  if (!named) return device_of(stream);
+  require_stream_of(*named, stream);
+  return *named;
+}
+
+}  // namespace
+
+placement::placement(stream_ref stream)
+    : stream_{stream},
+      device_{device_of(stream)},
+      resource_{unwrap(get_default_resource(device_))} {}
+
+placement::placement(stream_ref stream, shared_resource resource)
+    : stream_{stream}, device_{choose_device(stream, *resource)}, resource_{std::move(resource)} {}
+
+void* placement::allocate(std::size_t count, std::size_t element_bytes,
+                          std::size_t alignment) const {
+  if (count == 0) return nullptr;
+  if (count > PTRDIFF_MAX / element_bytes) {
+    throw std::length_error{std::to_string(count) + " elements of " +
+                            std::to_string(element_bytes) + " bytes are too many for one block"};
+  }
+  driver::require_open();
+  const device_guard guard{device_};
+  void* const pointer = resource_->allocate(stream_, count * element_bytes, alignment);
+  if (pointer == nullptr) throw std::bad_alloc{};
+  return pointer;
+}
+
+void placement::deallocate(void* pointer, std::size_t bytes, std::size_t alignment) const noexcept {
+  if (pointer == nullptr || driver::closed()) return;
+  try {
+    const device_guard guard{device_};
+    resource_->deallocate(stream_, pointer, bytes, alignment);
+  } catch (...) {
+    report_current_exception(pointer);
+  }
+}
+
+void placement::require_unambiguous_stream() const {
+  if (!driver::is_default_stream(stream_.get())) return;
+  driver::require_open();
+  CUcontext current = driver::current_context();
+  if (current == nullptr ? device_ == device_id{0} : current == driver::primary_context(device_)) {
+    return;
+  }
+  throw std::invalid_argument{
+      "Thrust would use the default stream of the current context, but the memory is ordered on "
+      "that of device " +
+      std::to_string(device_.value()) + ": use a device_guard, or an explicit stream"};
+}
+
+}  // namespace millpond::detail
