@@ -1,14 +1,18 @@
 add_library(millpond_simulator SHARED
   src/address_space.cpp
+  src/contents.cpp
   src/control.cpp
   src/device_calls.cpp
   src/dispatch.cpp
   src/graph_calls.cpp
   src/happens_before.cpp
+  src/host_calls.cpp
   src/machine.cpp
   src/memory_calls.cpp
+  src/pool_calls.cpp
   src/scheduler.cpp
-  src/stream_calls.cpp)
+  src/stream_calls.cpp
+  src/transfer.cpp)
 millpond_target_defaults(millpond_simulator)
 target_compile_features(millpond_simulator PUBLIC cxx_std_20)
 target_include_directories(millpond_simulator PUBLIC

@@ -8,6 +8,8 @@ add_library(millpond SHARED
   driver/device_guard.cpp
   driver/driver.cpp
   driver/event.cpp
+  driver/host_memory.cpp
+  driver/managed_memory.cpp
   driver/memory.cpp
   driver/stream.cpp
   order/stream_identity.cpp

@@ -13,6 +13,10 @@ constexpr std::uintptr_t end_address = std::uintptr_t{80} << 40;
 
 address_space::address_space() { add(first_address, end_address - first_address); }
 
+bool address_space::contains(std::uintptr_t address) {
+  return address >= first_address && address < end_address;
+}
+
 std::optional<std::uintptr_t> address_space::take(std::size_t bytes, std::size_t alignment) {
   for (auto gap = gaps_by_size_.lower_bound({bytes, 0}); gap != gaps_by_size_.end(); ++gap) {
     const auto [size, start] = *gap;

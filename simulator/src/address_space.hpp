@@ -14,6 +14,9 @@ class address_space {
  public:
   address_space();
 
+  /// Whether the address is in the range that is handed out, in use or not.
+  [[nodiscard]] static bool contains(std::uintptr_t address);
+
   /// `alignment` is a power of two.
   std::optional<std::uintptr_t> take(std::size_t bytes, std::size_t alignment);
   void give_back(std::uintptr_t address, std::size_t bytes);

@@ -42,12 +42,19 @@ void set_foreign_bytes(std::size_t bytes, int device) {
   locked("set_foreign_bytes", [&](call& sim) { sim->device_at(device).foreign_bytes = bytes; });
 }
 
+void set_pinned_limit(std::size_t bytes) {
+  const call sim;
+  sim->pinned_limit = bytes;
+}
+
 void reset() {
   clear_faults();
   set_hook({});
   reset_call_counts();
   const call sim;
   sim->default_lag = 0;
+  sim->pinned_limit = default_pinned_limit;
+  sim->pinned.peak_held_bytes = sim->pinned.held_bytes;
   sim->violation_count = 0;
   sim->violations.clear();
   for (device& each : sim->devices) {
@@ -58,8 +65,14 @@ void reset() {
 
 void touch(stream_name stream, const void* pointer, std::size_t bytes, access_kind kind) {
   locked("touch", [&](call& sim) {
-    sim->submit(find_stream(sim, stream), {reinterpret_cast<std::uintptr_t>(pointer), bytes, kind});
+    sim->submit(find_stream(sim, stream),
+                {{reinterpret_cast<std::uintptr_t>(pointer), bytes, kind}});
   });
+}
+
+void host_touch(const void* pointer, std::size_t bytes, access_kind kind) {
+  const call sim;
+  sim->check({reinterpret_cast<std::uintptr_t>(pointer), bytes, kind}, nullptr, {}, {});
 }
 
 void order_after(stream_name waiter, stream_name source) {
@@ -120,6 +133,11 @@ memory_figures memory(int device) {
   return locked("memory", [&](call& sim) { return sim->device_at(device).memory; });
 }
 
+memory_figures pinned_memory() {
+  const call sim;
+  return sim->pinned;
+}
+
 void reset_peak(int device) {
   locked("reset_peak", [&](call& sim) {
     memory_figures& figures = sim->device_at(device).memory;
@@ -134,7 +152,15 @@ object_counts live_objects() {
   counts.events = sim->events.size();
   counts.reservations = sim->reservations.size();
   for (const auto& [address, mapped] : sim->mappings) {
-    ++(mapped.allocated_in != nullptr ? counts.allocations : counts.mappings);
+    switch (mapped.made_by) {
+      case origin::page: ++counts.mappings; break;
+      case origin::host_allocation: ++counts.host_allocations; break;
+      case origin::registration: ++counts.registrations; break;
+      default: ++counts.allocations;
+    }
+  }
+  for (const auto& [handle, pool] : sim->memory_pools) {
+    if (handle != pool->owner->default_pool) ++counts.memory_pools;
   }
   counts.handles = sim->pages.size();
   counts.graphs = sim->graphs.size() + sim->executables.size();
@@ -151,7 +177,8 @@ std::vector<physical_range> resolve(const void* pointer, std::size_t bytes) {
     const page& backing = *at->second.backing;
     const std::size_t offset = address - at->first;
     const std::size_t length = std::min(bytes, backing.bytes - offset);
-    ranges.push_back({backing.id, offset, length, backing.owner->ordinal, backing.rdma});
+    const int ordinal = backing.owner != nullptr ? backing.owner->ordinal : -1;
+    ranges.push_back({backing.id, offset, length, ordinal, backing.rdma});
     address += length;
     bytes -= length;
   }

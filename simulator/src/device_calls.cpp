@@ -34,6 +34,8 @@ constexpr error_text error_texts[] = {
     MILLPOND_ERROR(NOT_READY, "device not ready"),
     MILLPOND_ERROR(ILLEGAL_ADDRESS, "illegal memory access"),
     MILLPOND_ERROR(PEER_ACCESS_ALREADY_ENABLED, "peer access is already enabled"),
+    MILLPOND_ERROR(HOST_MEMORY_ALREADY_REGISTERED, "the memory is already registered"),
+    MILLPOND_ERROR(HOST_MEMORY_NOT_REGISTERED, "the memory is not registered"),
     MILLPOND_ERROR(LAUNCH_FAILED, "a launch failed"),
     MILLPOND_ERROR(NOT_PERMITTED, "operation not permitted"),
     MILLPOND_ERROR(NOT_SUPPORTED, "operation not supported"),
@@ -105,6 +107,13 @@ CUresult device_get_attribute(call& sim, int* value, CUdevice_attribute attribut
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED: *value = spec.rdma; break;
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
       *value = spec.rdma && spec.virtual_memory;
+      break;
+    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: *value = spec.memory_pools; break;
+    case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
+    case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS: *value = spec.managed_memory; break;
+    case CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED:
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM:
+      *value = spec.host_registration;
       break;
     default: *value = 0;
   }

@@ -27,8 +27,11 @@ struct dispatcher {
   dispatcher() {
     add_device_calls(table);
     add_graph_calls(table);
+    add_host_calls(table);
     add_memory_calls(table);
+    add_pool_calls(table);
     add_stream_calls(table);
+    add_transfer_calls(table);
     pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
   }
 

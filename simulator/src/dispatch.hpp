@@ -25,8 +25,11 @@ using entry_table = std::vector<entry_point*>;
 
 void add_device_calls(entry_table& table);
 void add_graph_calls(entry_table& table);
+void add_host_calls(entry_table& table);
 void add_memory_calls(entry_table& table);
+void add_pool_calls(entry_table& table);
 void add_stream_calls(entry_table& table);
+void add_transfer_calls(entry_table& table);
 
 /// Counts the call and runs the hook. Returns the injected fault, if there is one.
 CUresult admit(entry_point& entry);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "dispatch.hpp"
+#include "transfer.hpp"
 
 namespace millpond::simulator {
 namespace {
@@ -116,7 +117,8 @@ CUresult graph_instantiate(call& sim, CUgraphExec* made, CUgraph handle,
 }
 
 /// Branches of the graph are not ordered with each other, so each node has a clock of its own.
-void replay(machine& sim, const graph& launched, stream& queue) {
+std::vector<effect> replay(machine& sim, const graph& launched, stream& queue) {
+  std::vector<effect> transfers;
   std::vector<vector_clock> clocks(launched.nodes.size(), queue.clock);
   for (std::size_t i = 0; i < clocks.size(); ++i) {
     const graph::node& node = launched.nodes[i];
@@ -124,9 +126,13 @@ void replay(machine& sim, const graph& launched, stream& queue) {
     lane_id lane = no_lane;
     const stamp when = sim.order.tick(clocks[i], lane);
     sim.order.retire(lane);
-    sim.check(node.access, *node.home, {when, queue.id}, clocks[i]);
+    sim.check(node.work, *node.home, {when, queue.id}, clocks[i]);
     queue.clock.raise(when);
+    if (effect transfer = plan_transfer(sim, node.work, false)) {
+      transfers.push_back(std::move(transfer));
+    }
   }
+  return transfers;
 }
 
 CUresult graph_launch(call& sim, CUgraphExec handle, CUstream stream_handle) {
@@ -138,10 +144,12 @@ CUresult graph_launch(call& sim, CUgraphExec handle, CUstream stream_handle) {
   sim->begin_operation(queue);
   // Launches of one executable never overlap.
   sim->queue_wait(queue, launched.last_launch);
-  replay(*sim, launched.contents, queue);
+  std::vector<effect> transfers = replay(*sim, launched.contents, queue);
   const auto& objects = launched.contents.user_objects;
   for (const auto& object : objects) sim->order.merge(object->launches, queue.clock);
-  sim->queue_work(queue, std::make_shared<std::vector<std::shared_ptr<user_object>>>(objects));
+  sim->queue_work(queue, [steps = std::move(transfers), kept_objects = objects] {
+    for (const effect& step : steps) step();
+  });
   launched.last_launch = queue.end();
   return CUDA_SUCCESS;
 }

@@ -6,6 +6,8 @@
 #include <iterator>
 #include <sstream>
 
+#include "transfer.hpp"
+
 namespace millpond::simulator {
 namespace {
 
@@ -37,11 +39,19 @@ pthread_key_t thread_key() {
 std::string describe(const memory_access& access, std::uint64_t stream_id) {
   std::ostringstream text;
   text << (access.kind == access_kind::read ? "a read" : "a write") << " of " << access.bytes
-       << " bytes at 0x" << std::hex << access.address << std::dec << " on stream " << stream_id;
+       << " bytes at 0x" << std::hex << access.address << std::dec;
+  if (stream_id == 0) {
+    text << " by the CPU";
+  } else {
+    text << " on stream " << stream_id;
+  }
   return text.str();
 }
 
-bool permits(const mapping& mapped, const context& from, access_kind kind) {
+bool permits(const mapping& mapped, const context* user, access_kind kind) {
+  if (mapped.backing->host != nullptr) return true;
+  if (user == nullptr) return false;
+  const context& from = *user;
   if (mapped.allocated_in != nullptr) {
     return mapped.allocated_in->owner == from.owner || from.peers.contains(mapped.allocated_in);
   }
@@ -131,21 +141,51 @@ void machine::queue_wait(stream& queue, const stream_point& point) {
   order.merge(queue.clock, point.clock);
 }
 
-void machine::queue_work(stream& queue, std::shared_ptr<void> keep_alive) {
-  work.queue_work(queue.line, queue.lag.value_or(default_lag), std::move(keep_alive));
+void machine::queue_work(stream& queue, effect on_end) {
+  work.queue_work(queue.line, queue.lag.value_or(default_lag), std::move(on_end));
 }
 
-void machine::submit(stream& queue, const memory_access& access) {
+void machine::submit(stream& queue, const operation& queued) {
   if (const auto& active = queue.capturing.owner) {
     require(!active->invalidated, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
     auto& nodes = graphs.at(active->graph_handle).nodes;
-    nodes.push_back({access, queue.home, queue.capturing.tails});
+    nodes.push_back({queued, queue.home, queue.capturing.tails});
     queue.capturing.tails = {nodes.size() - 1};
     return;
   }
   begin_operation(queue);
-  check(access, *queue.home, {order.tick(queue.clock, queue.lane), queue.id}, queue.clock);
-  queue_work(queue);
+  check(queued, *queue.home, {order.tick(queue.clock, queue.lane), queue.id}, queue.clock);
+  queue_work(queue, plan_transfer(*this, queued, true));
+}
+
+std::shared_ptr<page> machine::make_page(device* owner, std::size_t bytes,
+                                         memory_figures* figures) {
+  std::shared_ptr<page> made{new page, [figures](page* gone) {
+                               if (figures != nullptr) figures->held_bytes -= gone->bytes;
+                               delete gone;
+                             }};
+  made->id = ++last_id;
+  made->owner = owner;
+  made->bytes = bytes;
+  if (figures != nullptr) {
+    figures->held_bytes += bytes;
+    figures->peak_held_bytes = std::max(figures->peak_held_bytes, figures->held_bytes);
+  }
+  return made;
+}
+
+bool machine::any_mapped(std::uintptr_t address, std::size_t bytes) {
+  const auto next = mappings.lower_bound(address);
+  return mapping_at(address) != mappings.end() ||
+         (next != mappings.end() && next->first - address < bytes);
+}
+
+void machine::check_idle(const mapping_table::value_type& mapped, const char* action) {
+  if (order.known(mapped.second.uses)) return;
+  std::ostringstream text;
+  text << action << " of " << mapped.second.backing->bytes << " bytes at 0x" << std::hex
+       << mapped.first << " under work that is not known to be complete";
+  report(violation_kind::early_release, text.str());
 }
 
 mapping_table::iterator machine::mapping_at(std::uintptr_t address) {
@@ -155,7 +195,22 @@ mapping_table::iterator machine::mapping_at(std::uintptr_t address) {
   return address - holder->first < holder->second.backing->bytes ? holder : mappings.end();
 }
 
-void machine::check(const memory_access& access, const context& from, const access_record& record,
+void machine::check(const operation& queued, const context& from, const access_record& record,
+                    const vector_clock& clock) {
+  const context* user = &from;
+  if (queued.needs_no_rights) {
+    const auto at = mapping_at(queued.target.address);
+    if (at != mappings.end()) user = at->second.home_device().primary;
+  }
+  if (queued.source && !is_pageable(*this, *queued.source)) {
+    check({*queued.source, queued.target.bytes, access_kind::read}, user, record, clock);
+  }
+  if (!queued.source || !is_pageable(*this, queued.target.address)) {
+    check(queued.target, user, record, clock);
+  }
+}
+
+void machine::check(const memory_access& access, const context* from, const access_record& record,
                     const vector_clock& clock) {
   std::optional<access_record> rival;
   std::uintptr_t address = access.address;
@@ -262,6 +317,10 @@ void call::wait_for(context& home) {
     queue->in_unsynchronized = !queue->line->pending.empty() || !state_->order.known(queue->clock);
     return !queue->in_unsynchronized;
   });
+}
+
+void call::wait_for_all_contexts() {
+  for (auto& [handle, home] : state_->contexts) wait_for(home);
 }
 
 void call::forbid_unsafe_call() {

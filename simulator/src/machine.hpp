@@ -69,6 +69,9 @@ struct machine {
   std::map<std::uintptr_t, std::size_t> reservations;
   std::unordered_map<CUmemGenericAllocationHandle, std::shared_ptr<page>> pages;
   mapping_table mappings;
+  std::unordered_map<CUmemoryPool, std::shared_ptr<memory_pool>> memory_pools;
+  memory_figures pinned;
+  std::size_t pinned_limit = default_pinned_limit;
 
   scheduler work;
   std::uint64_t default_lag = 0;
@@ -108,12 +111,21 @@ struct machine {
   /// Comes before all that a stream queues, for the legacy stream's implicit order.
   void begin_operation(stream& queue);
   void queue_wait(stream& queue, const stream_point& point);
-  void queue_work(stream& queue, std::shared_ptr<void> keep_alive = nullptr);
-  /// Queues or captures work that makes the access.
-  void submit(stream& queue, const memory_access& access);
-  void check(const memory_access& access, const context& from, const access_record& record,
+  void queue_work(stream& queue, effect on_end = {});
+  /// Queues or captures the work.
+  void submit(stream& queue, const operation& queued);
+  void check(const operation& queued, const context& from, const access_record& record,
              const vector_clock& clock);
+  /// A null `from` is the CPU.
+  void check(const memory_access& access, const context* from, const access_record& record,
+             const vector_clock& clock);
+
+  /// A page that counts in `figures`, unless that is null, for as long as it lives.
+  std::shared_ptr<page> make_page(device* owner, std::size_t bytes, memory_figures* figures);
   mapping_table::iterator mapping_at(std::uintptr_t address);
+  bool any_mapped(std::uintptr_t address, std::size_t bytes);
+  /// Reports `action` unless the host knows that all work on the mapping is complete.
+  void check_idle(const mapping_table::value_type& mapped, const char* action);
 
   /// Invalidates the captures that match, and fails with `result` if there are any.
   template <class Predicate>
@@ -150,6 +162,7 @@ class call {
   /// Drops the lock while a gate is in the way, so what was looked up before may be gone after.
   void wait_for(stream_point point);
   void wait_for(context& home);
+  void wait_for_all_contexts();
 
   /// For the calls that a capture bars unless the thread is in relaxed mode.
   void forbid_unsafe_call();

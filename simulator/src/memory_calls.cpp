@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <iterator>
 #include <span>
-#include <sstream>
 
 #include "dispatch.hpp"
 
@@ -14,23 +13,10 @@ using mapping_range = std::pair<mapping_table::iterator, mapping_table::iterator
 
 bool whole_granules(std::size_t bytes) { return bytes != 0 && bytes % granularity == 0; }
 
-std::shared_ptr<page> make_page(machine& sim, device& owner, std::size_t bytes, bool rdma) {
-  memory_figures& memory = owner.memory;
-  std::shared_ptr<page> made{new page{++sim.last_id, &owner, bytes, rdma, {}}, [](page* gone) {
-                               gone->owner->memory.held_bytes -= gone->bytes;
-                               delete gone;
-                             }};
-  memory.held_bytes += bytes;
-  memory.peak_held_bytes = std::max(memory.peak_held_bytes, memory.held_bytes);
+std::shared_ptr<page> make_device_page(machine& sim, device& owner, std::size_t bytes, bool rdma) {
+  std::shared_ptr<page> made = sim.make_page(&owner, bytes, &owner.memory);
+  made->rdma = rdma;
   return made;
-}
-
-void check_idle(machine& sim, const mapping_table::value_type& mapped, const char* action) {
-  if (sim.order.known(mapped.second.uses)) return;
-  std::ostringstream text;
-  text << action << " of " << mapped.second.backing->bytes << " bytes at 0x" << std::hex
-       << mapped.first << " under work that is not known to be complete";
-  sim.report(violation_kind::early_release, text.str());
 }
 
 /// Fails unless the addresses are exactly some adjacent mappings.
@@ -41,17 +27,11 @@ mapping_range whole_mappings(machine& sim, CUdeviceptr address, std::size_t byte
   std::size_t covered = 0;
   for (; covered < bytes; ++last) {
     require(last != sim.mappings.end() && last->first == address + covered &&
-            last->second.allocated_in == nullptr);
+            last->second.made_by == origin::page);
     covered += last->second.backing->bytes;
   }
   require(covered == bytes);
   return {first, last};
-}
-
-bool any_mapped(machine& sim, CUdeviceptr address, std::size_t bytes) {
-  const auto next = sim.mappings.lower_bound(address);
-  return sim.mapping_at(address) != sim.mappings.end() ||
-         (next != sim.mappings.end() && next->first - address < bytes);
 }
 
 bool reserved(const machine& sim, CUdeviceptr address, std::size_t bytes) {
@@ -85,7 +65,8 @@ CUresult mem_alloc(call& sim, CUdeviceptr* address, std::size_t bytes) {
   const auto start = sim->addresses.take(bytes, granularity);
   if (!start) return CUDA_ERROR_OUT_OF_MEMORY;
   mapping& mapped = sim->mappings[*start];
-  mapped.backing = make_page(*sim, owner, bytes, owner.spec.rdma);
+  mapped.backing = make_device_page(*sim, owner, bytes, owner.spec.rdma);
+  mapped.made_by = origin::allocation;
   mapped.allocated_in = &home;
   *address = *start;
   return CUDA_SUCCESS;
@@ -96,15 +77,17 @@ CUresult mem_free(call& sim, CUdeviceptr address) {
   sim.forbid_unsafe_call();
   if (address == 0) return CUDA_SUCCESS;
   const auto allocation = [&] {
-    require(
-        sim->find(sim->mappings, address, "allocation", CUDA_ERROR_INVALID_VALUE).allocated_in !=
-        nullptr);
+    const origin made_by =
+        sim->find(sim->mappings, address, "allocation", CUDA_ERROR_INVALID_VALUE).made_by;
+    require(made_by == origin::allocation || made_by == origin::managed);
     return sim->mappings.find(address);
   };
   sim.wait_for(*allocation()->second.allocated_in);
   const auto mapped = allocation();
-  check_idle(*sim, *mapped, "a free");
-  sim->addresses.give_back(address, mapped->second.backing->bytes);
+  sim->check_idle(*mapped, "a free");
+  if (mapped->second.made_by == origin::allocation) {
+    sim->addresses.give_back(address, mapped->second.backing->bytes);
+  }
   sim->mappings.erase(mapped);
   return CUDA_SUCCESS;
 }
@@ -129,7 +112,7 @@ CUresult mem_address_reserve(call& sim, CUdeviceptr* address, std::size_t bytes,
 
 CUresult mem_address_free(call& sim, CUdeviceptr address, std::size_t bytes) {
   require(sim->find(sim->reservations, address, "reservation", CUDA_ERROR_INVALID_VALUE) == bytes);
-  require(!any_mapped(*sim, address, bytes));
+  require(!sim->any_mapped(address, bytes));
   sim->reservations.erase(address);
   sim->addresses.give_back(address, bytes);
   return CUDA_SUCCESS;
@@ -142,7 +125,7 @@ CUresult mem_create(call& sim, CUmemGenericAllocationHandle* handle, std::size_t
   const bool rdma = properties->allocFlags.gpuDirectRDMACapable != 0;
   require(!rdma || owner.spec.rdma, CUDA_ERROR_INVALID_DEVICE);
   if (bytes > owner.free_bytes()) return CUDA_ERROR_OUT_OF_MEMORY;
-  auto made = make_page(*sim, owner, bytes, rdma);
+  auto made = make_device_page(*sim, owner, bytes, rdma);
   *handle = made->id;
   sim->pages.emplace(*handle, std::move(made));
   return CUDA_SUCCESS;
@@ -159,14 +142,14 @@ CUresult mem_map(call& sim, CUdeviceptr address, std::size_t bytes, std::size_t 
   const auto& backing = sim->find(sim->pages, handle, "page", CUDA_ERROR_INVALID_VALUE);
   require(address % granularity == 0 && whole_granules(bytes) && flags == 0);
   require(offset == 0 && bytes == backing->bytes, CUDA_ERROR_NOT_SUPPORTED);
-  require(reserved(*sim, address, bytes) && !any_mapped(*sim, address, bytes));
+  require(reserved(*sim, address, bytes) && !sim->any_mapped(address, bytes));
   sim->mappings[address].backing = backing;
   return CUDA_SUCCESS;
 }
 
 CUresult mem_unmap(call& sim, CUdeviceptr address, std::size_t bytes) {
   const auto [first, last] = whole_mappings(*sim, address, bytes);
-  for (auto at = first; at != last; ++at) check_idle(*sim, *at, "an unmap");
+  for (auto at = first; at != last; ++at) sim->check_idle(*at, "an unmap");
   sim->mappings.erase(first, last);
   return CUDA_SUCCESS;
 }
@@ -193,12 +176,6 @@ CUresult mem_set_access(call& sim, CUdeviceptr address, std::size_t bytes,
   return CUDA_SUCCESS;
 }
 
-CUresult memset_async(call& sim, CUdeviceptr address, unsigned char /*value*/, std::size_t bytes,
-                      CUstream handle) {
-  sim->submit(sim.find_stream(handle), {address, bytes, access_kind::write});
-  return CUDA_SUCCESS;
-}
-
 }  // namespace
 
 void add_memory_calls(entry_table& table) {
@@ -213,7 +190,6 @@ void add_memory_calls(entry_table& table) {
   add<mem_map>(table, "cuMemMap");
   add<mem_unmap>(table, "cuMemUnmap");
   add<mem_set_access>(table, "cuMemSetAccess");
-  add<memset_async>(table, "cuMemsetD8Async");
 }
 
 }  // namespace millpond::simulator

@@ -14,6 +14,7 @@
 
 #include <millpond_simulator/control.hpp>
 
+#include "contents.hpp"
 #include "happens_before.hpp"
 #include "scheduler.hpp"
 
@@ -31,6 +32,7 @@ struct device {
   std::size_t foreign_bytes = 0;
   memory_figures memory;
   context* primary = nullptr;
+  CUmemoryPool default_pool = nullptr;
 
   [[nodiscard]] std::size_t free_bytes() const {
     const std::size_t used = foreign_bytes + memory.held_bytes;
@@ -93,26 +95,70 @@ struct event {
 /// Physical memory. It counts as held while a handle or a mapping refers to it.
 struct page {
   std::uint64_t id = 0;
+  /// Null for pinned and managed memory.
   device* owner = nullptr;
   std::size_t bytes = 0;
   bool rdma = false;
   access_history history;
+  sparse_contents contents;
+  /// Where the bytes of pinned and managed memory are, in place of `contents`.
+  std::byte* host = nullptr;
+  std::shared_ptr<void> host_storage;
+};
+
+/// A pool of the driver's. Its blocks keep it alive.
+struct memory_pool {
+  device* owner = nullptr;
+  std::size_t live_bytes = 0;
+  std::size_t held_bytes = 0;
+  std::size_t release_threshold = 0;
+};
+
+enum class origin {
+  page,
+  allocation,
+  managed,
+  host_allocation,
+  registration,
+  pool,
+  /// From a pool, in a capture.
+  graph,
+  /// The same, and freed there: it lasts as long as the graph.
+  freed_in_graph,
 };
 
 struct mapping {
   std::shared_ptr<page> backing;
-  /// Set for `cuMemAlloc` memory, which peers reach through their context instead of by rights.
+  origin made_by = origin::page;
+  /// Null for mapped pages and pools. Peers reach `cuMemAlloc` memory through it, not by rights.
   context* allocated_in = nullptr;
+  std::shared_ptr<memory_pool> pool;
   std::bitset<max_devices> readers;
   std::bitset<max_devices> writers;
   /// The accesses made through these addresses.
   vector_clock uses;
+
+  [[nodiscard]] bool is_pinned() const {
+    return made_by == origin::host_allocation || made_by == origin::registration;
+  }
+  [[nodiscard]] const device& home_device() const {
+    return allocated_in != nullptr ? *allocated_in->owner : *backing->owner;
+  }
 };
 
 struct memory_access {
   std::uintptr_t address = 0;
   std::size_t bytes = 0;
   access_kind kind = access_kind::write;
+};
+
+/// One piece of queued work: a copy if it has a source, a memset if it has a fill.
+struct operation {
+  memory_access target;
+  std::optional<std::uintptr_t> source = std::nullopt;
+  std::optional<std::byte> fill = std::nullopt;
+  /// An allocation or a free, which a stream of any device may make.
+  bool needs_no_rights = false;
 };
 
 /// The last reference to go queues the destructor.
@@ -125,13 +171,15 @@ struct user_object {
 
 struct graph {
   struct node {
-    memory_access access;
+    operation work;
     const context* home = nullptr;
     std::set<std::size_t> dependencies;
   };
 
   std::vector<node> nodes;
   std::vector<std::shared_ptr<user_object>> user_objects;
+  /// Blocks of the driver's pools that it both allocates and frees.
+  std::vector<std::shared_ptr<void>> memory;
 };
 
 struct executable {

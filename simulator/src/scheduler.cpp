@@ -33,10 +33,9 @@ void scheduler::queue_wait(const timeline_ptr& line, const milestone& after) {
   if (!after.reached() && after.line != line) queue(line, {after, 0, nullptr});
 }
 
-void scheduler::queue_work(const timeline_ptr& line, std::uint64_t lag,
-                           std::shared_ptr<void> keep_alive) {
+void scheduler::queue_work(const timeline_ptr& line, std::uint64_t lag, effect on_end) {
   advance(1);
-  queue(line, {{}, saturating_sum(step_, lag), std::move(keep_alive)});
+  queue(line, {{}, saturating_sum(step_, lag), std::move(on_end)});
 }
 
 milestone scheduler::make_gate() { return {std::make_shared<timeline>(), 1}; }
@@ -80,6 +79,7 @@ void scheduler::run_ready() {
 
 void scheduler::run(const timeline_ptr& line) {
   while (!line->pending.empty() && !must_wait(line, line->pending.front())) {
+    if (const effect& on_end = line->pending.front().on_end) on_end();
     line->pending.pop_front();
     ++line->ended;
   }

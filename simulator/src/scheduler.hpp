@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <vector>
@@ -9,6 +10,9 @@
 namespace millpond::simulator {
 
 struct timeline;
+
+/// Runs when a task ends, and is then destroyed with all that it keeps alive. May be empty.
+using effect = std::function<void()>;
 
 /// The moment at which the first `position` tasks of a timeline have ended.
 struct milestone {
@@ -23,7 +27,7 @@ struct timeline {
   struct task {
     milestone after;
     std::uint64_t due_step = 0;
-    std::shared_ptr<void> keep_alive;
+    effect on_end;
     bool parked = false;
   };
 
@@ -41,8 +45,7 @@ class scheduler {
   [[nodiscard]] static milestone end_of(const std::shared_ptr<timeline>& line);
 
   void queue_wait(const std::shared_ptr<timeline>& line, const milestone& after);
-  void queue_work(const std::shared_ptr<timeline>& line, std::uint64_t lag,
-                  std::shared_ptr<void> keep_alive);
+  void queue_work(const std::shared_ptr<timeline>& line, std::uint64_t lag, effect on_end);
 
   /// A milestone that only `open` reaches.
   [[nodiscard]] static milestone make_gate();

@@ -7,7 +7,6 @@
 #include "driver/scopes.hpp"
 
 namespace millpond::driver {
-namespace {
 
 bool has(device_id device, CUdevice_attribute attribute) {
   const CUdevice handle = device_handle(device);
@@ -15,8 +14,6 @@ bool has(device_id device, CUdevice_attribute attribute) {
   check(api.device_get_attribute(&value, attribute, handle), "cuDeviceGetAttribute");
   return value != 0;
 }
-
-}  // namespace
 
 std::size_t total_bytes(device_id device) {
   const CUdevice handle = device_handle(device);

@@ -8,6 +8,7 @@
 
 namespace millpond::driver {
 
+[[nodiscard]] bool has(device_id device, CUdevice_attribute attribute);
 [[nodiscard]] std::size_t total_bytes(device_id device);
 [[nodiscard]] std::size_t free_bytes(device_id device);
 [[nodiscard]] bool has_virtual_memory(device_id device);

@@ -34,6 +34,24 @@
   X(mem_map, MemMap, 10020)                                        \
   X(mem_unmap, MemUnmap, 10020)                                    \
   X(mem_set_access, MemSetAccess, 10020)                           \
+  X(memcpy_async, MemcpyAsync, 4000)                               \
+  X(memset_async, MemsetD8Async, 3020)                             \
+  X(mem_host_alloc, MemHostAlloc, 2020)                            \
+  X(mem_free_host, MemFreeHost, 2000)                              \
+  X(mem_host_register, MemHostRegister, 6050)                      \
+  X(mem_host_unregister, MemHostUnregister, 4000)                  \
+  X(mem_alloc_managed, MemAllocManaged, 6000)                      \
+  X(mem_prefetch_async, MemPrefetchAsync, 8000)                    \
+  X(pointer_get_attribute, PointerGetAttribute, 4000)              \
+  X(pointer_get_attributes, PointerGetAttributes, 7000)            \
+  X(device_get_default_mem_pool, DeviceGetDefaultMemPool, 11020)   \
+  X(mem_pool_create, MemPoolCreate, 11020)                         \
+  X(mem_pool_destroy, MemPoolDestroy, 11020)                       \
+  X(mem_pool_set_attribute, MemPoolSetAttribute, 11020)            \
+  X(mem_pool_get_attribute, MemPoolGetAttribute, 11020)            \
+  X(mem_pool_trim_to, MemPoolTrimTo, 11020)                        \
+  X(mem_alloc_from_pool_async, MemAllocFromPoolAsync, 11020)       \
+  X(mem_free_async, MemFreeAsync, 11020)                           \
   X(stream_create, StreamCreate, 2000)                             \
   X(stream_destroy, StreamDestroy, 4000)                           \
   X(stream_synchronize, StreamSynchronize, 2000)                   \

@@ -13,7 +13,6 @@
   X(ctx_create, CtxCreate, 11040)                        \
   X(ctx_set_current, CtxSetCurrent, 4000)                \
   X(stream_query, StreamQuery, 2000)                     \
-  X(memset_async, MemsetD8Async, 3020)                   \
   X(begin_capture, StreamBeginCapture, 10010)            \
   X(end_capture, StreamEndCapture, 10000)                \
   X(graph_instantiate, GraphInstantiateWithFlags, 11040) \

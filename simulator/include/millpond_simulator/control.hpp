@@ -26,6 +26,11 @@ struct device_spec {
   bool rdma = true;
   /// Two devices can be peers if both have this.
   bool peer_access = true;
+  /// The driver's own stream-ordered pools.
+  bool memory_pools = true;
+  bool managed_memory = true;
+  /// `cuMemHostRegister`.
+  bool host_registration = true;
 };
 
 /// Chooses the devices; until then there is one of the default kind. A later call changes sizes and
@@ -35,8 +40,13 @@ void configure(const std::vector<device_spec>& devices);
 /// Says how much of the device another process holds.
 void set_foreign_bytes(std::size_t bytes, int device = 0);
 
-/// Forgets faults, the hook, the default lag, foreign bytes, violations, call counts and peaks.
-/// Devices, driver objects and queued work stay.
+inline constexpr std::size_t default_pinned_limit = std::size_t{64} << 30;
+
+/// The most host memory that can be pinned, by allocation and registration together.
+void set_pinned_limit(std::size_t bytes);
+
+/// Forgets faults, the hook, the default lag, foreign bytes, the pinned limit, violations, call
+/// counts and peaks. Devices, driver objects and queued work stay.
 void reset();
 
 // Work
@@ -58,12 +68,19 @@ enum class access_kind { read, write };
 void touch(stream_name stream, const void* pointer, std::size_t bytes,
            access_kind kind = access_kind::write);
 
+/// Has the checker judge an access that the CPU makes now to pinned or managed memory: the work
+/// that conflicts with it must be known to be complete. It changes no byte.
+void host_touch(const void* pointer, std::size_t bytes, access_kind kind = access_kind::write);
+
+/// What a copy reads from device memory that no copy or memset has written. `touch` writes nothing.
+inline constexpr unsigned char unwritten_byte = 0xCD;
+
 /// Orders what `waiter` queues from now on after what `source` has queued so far, as an event
 /// would. Neither may be capturing.
 void order_after(stream_name waiter, stream_name source);
 
 /// Makes work end `steps` steps after it is queued, or when the host waits for it. A step is one
-/// `touch`, memset or graph launch on any stream. The default is 0: work ends at once.
+/// `touch`, copy, memset or graph launch on any stream. The default is 0: work ends at once.
 void set_lag(std::uint64_t steps);
 
 /// The same for one stream, in place of the default.
@@ -149,6 +166,9 @@ struct memory_figures {
 
 [[nodiscard]] memory_figures memory(int device = 0);
 
+/// Host memory that is pinned, by allocation or registration.
+[[nodiscard]] memory_figures pinned_memory();
+
 /// Starts the peak again from what is held now.
 void reset_peak(int device = 0);
 
@@ -160,8 +180,13 @@ struct object_counts {
   std::size_t mappings = 0;
   /// From `cuMemCreate`, not yet released.
   std::size_t handles = 0;
-  /// From `cuMemAlloc`.
+  /// From `cuMemAlloc`, `cuMemAllocManaged` and the driver's pools.
   std::size_t allocations = 0;
+  /// From `cuMemHostAlloc`.
+  std::size_t host_allocations = 0;
+  std::size_t registrations = 0;
+  /// From `cuMemPoolCreate`.
+  std::size_t memory_pools = 0;
   /// Graphs and executable graphs.
   std::size_t graphs = 0;
   std::size_t user_objects = 0;
@@ -171,12 +196,13 @@ struct object_counts {
 
 [[nodiscard]] object_counts live_objects();
 
-/// Bytes of one page or one `cuMemAlloc` allocation.
+/// Bytes of one page or one allocation or registration.
 struct physical_range {
   /// Never reused.
   std::uint64_t page = 0;
   std::size_t offset = 0;
   std::size_t bytes = 0;
+  /// -1 for pinned and managed memory.
   int device = 0;
   bool rdma = false;
 };

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+
+#include "driver/memory.hpp"
+
+// Pinned memory, which every context can reach. These need a `call_scope`, of a context that
+// outlives the memory; those that pin throw `refusal` for a lack of memory.
+namespace millpond::driver {
+
+/// `cuMemHostAlloc`. No alignment is promised.
+[[nodiscard]] void* allocate_host(std::size_t bytes);
+
+/// `cuMemFreeHost`, which waits for the device.
+void deallocate_host(void* pointer);
+
+/// Pins the caller's memory. A copy must lie within one registration.
+void register_host(void* pointer, std::size_t bytes);
+
+/// The work that uses the memory must have ended.
+void unregister_host(void* pointer);
+
+/// Whether the device can register memory, and then reaches it at the host's address.
+/// Needs no scope.
+[[nodiscard]] bool registers_at_host_address(device_id device);
+
+}  // namespace millpond::driver
