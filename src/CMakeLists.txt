@@ -3,6 +3,9 @@ add_library(millpond_heap OBJECT heap/block_table.cpp heap/heap.cpp)
 
 add_library(millpond SHARED
   $<TARGET_OBJECTS:millpond_heap>
+  adaptors/meter.cpp
+  adaptors/statistics_adaptor.cpp
+  adaptors/thread_slot.cpp
   container/placement.cpp
   driver/device.cpp
   driver/device_guard.cpp
@@ -35,7 +38,8 @@ add_library(millpond SHARED
   resource/pool_options.cpp
   support/errors.cpp
   support/faults.cpp
-  support/size.cpp)
+  support/size.cpp
+  trace/printable.cpp)
 
 foreach(target millpond millpond_heap)
   millpond_target_defaults(${target})

@@ -9,6 +9,7 @@
 #include <millpond/device_pool.hpp>
 #include <millpond/errors.hpp>
 #include <millpond/size.hpp>
+#include <millpond/statistics_adaptor.hpp>
 #include <millpond/stream.hpp>
 #include <millpond/stream_ref.hpp>
 #include <millpond/version.hpp>

@@ -1,0 +1,203 @@
+#include <algorithm>
+#include <array>
+#include <map>
+#include <stdexcept>
+#include <tuple>
+
+#include <millpond/size.hpp>
+#include <millpond/statistics_adaptor.hpp>
+
+#include "adaptors/meter.hpp"
+#include "driver/driver.hpp"
+#include "resource/route.hpp"
+#include "trace/printable.hpp"
+
+namespace millpond {
+namespace {
+
+using counter_pair = std::pair<counter, counter>;
+
+void add_run(counter& summary, const counter& run) noexcept {
+  const std::int64_t peak = std::max(summary.peak, run.peak);
+  summary.add_counters_from_tracked_sub_block(run);
+  summary.peak = peak;
+}
+
+/// The scopes of one name and kind.
+struct row {
+  std::int64_t runs = 0;
+  counter_pair ended;
+  std::vector<const gauge*> open;
+};
+
+void add_run(counter_pair& summary, const gauge& run) noexcept {
+  add_run(summary.first, run.bytes);
+  add_run(summary.second, run.allocations);
+}
+
+// Its members are guarded by the meter's pause.
+class statistics final : public detail::statistics_core {
+ public:
+  explicit statistics(const detail::shared_resource& source) : statistics_core{source} {
+    meter::pause{meter_}.gauges().push_back(&top_);
+  }
+
+  // A block is counted only while the upstream has it out, so no peak is higher than the truth.
+  void* allocate(std::optional<stream_ref> stream, std::size_t bytes,
+                 std::size_t alignment) override {
+    void* const pointer = allocate_from(*upstream(), stream, bytes, alignment);
+    meter_.count_allocation(bytes);
+    return pointer;
+  }
+
+  void deallocate(std::optional<stream_ref> stream, void* pointer, std::size_t bytes,
+                  std::size_t alignment) noexcept override {
+    meter_.count_free(bytes);
+    deallocate_to(*upstream(), stream, pointer, bytes, alignment);
+  }
+
+  counter_pair top() noexcept override { return read(top_); }
+
+  counter_pair push() override {
+    const meter::pause paused = pause_for_change();
+    below_.emplace_back(top_.bytes, top_.allocations);
+    top_.bytes = top_.allocations = {};
+    return below_.back();
+  }
+
+  counter_pair pop() override {
+    const meter::pause paused = pause_for_change();
+    if (below_.empty()) throw std::out_of_range{"pop_counters has no push_counters to match"};
+    const counter_pair inner{top_.bytes, top_.allocations};
+    std::tie(top_.bytes, top_.allocations) = below_.back();
+    below_.pop_back();
+    top_.bytes.add_counters_from_tracked_sub_block(inner.first);
+    top_.allocations.add_counters_from_tracked_sub_block(inner.second);
+    return inner;
+  }
+
+  std::vector<scope_summary> scopes() override {
+    std::vector<scope_summary> table;
+    {
+      const meter::pause paused = pause_for_change();
+      for (const auto& [key, each] : rows_) {
+        counter_pair sum = each.ended;
+        for (const gauge* const run : each.open) add_run(sum, *run);
+        if (each.runs == 0) continue;
+        table.push_back({key.first, key.second, each.runs, sum.first, sum.second});
+      }
+    }
+    std::ranges::stable_sort(table, std::greater{},
+                             [](const scope_summary& each) { return each.bytes.peak; });
+    return table;
+  }
+
+  counter_pair read(const gauge& figures) noexcept {
+    const meter::pause paused{meter_};
+    return {figures.bytes, figures.allocations};
+  }
+
+  /// Returns null for a scope with no name.
+  row* open_scope(gauge& figures, std::string name, counted_threads threads) {
+    const meter::pause paused = pause_for_change();
+    row* const own = name.empty() ? nullptr : &rows_[{std::move(name), threads}];
+    paused.gauges().push_back(&figures);
+    if (own == nullptr) return nullptr;
+    try {
+      own->open.push_back(&figures);
+    } catch (...) {
+      paused.gauges().pop_back();
+      throw;
+    }
+    ++own->runs;
+    return own;
+  }
+
+  void end_scope(const gauge& figures, row* own) noexcept {
+    if (meter_.frozen()) return;
+    const meter::pause paused{meter_};
+    std::erase(paused.gauges(), &figures);
+    if (own == nullptr) return;
+    std::erase(own->open, &figures);
+    add_run(own->ended, figures);
+  }
+
+ private:
+  // A forked child may have inherited the containers in the middle of a change.
+  meter::pause pause_for_change() {
+    if (meter_.frozen()) driver::throw_closed();
+    return meter::pause{meter_};
+  }
+
+  meter meter_;
+  gauge top_;
+  std::vector<counter_pair> below_;
+  std::map<std::pair<std::string, counted_threads>, row> rows_;
+};
+
+std::string signed_size(std::int64_t bytes) {
+  const auto bits = static_cast<std::uint64_t>(bytes);
+  return bytes < 0 ? std::string{"-"}.append(format_size(0 - bits)) : format_size(bits);
+}
+
+}  // namespace
+
+std::shared_ptr<detail::statistics_core> detail::statistics_core::make(
+    const shared_resource& upstream) {
+  return std::make_shared<statistics>(upstream);
+}
+
+// The name comes last, so that its width on the screen doesn't matter.
+std::string detail::statistics_core::report() {
+  constexpr std::size_t columns = 7;
+  std::vector<std::array<std::string, columns>> lines{
+      {"Peak", "Total", "Kept", "Allocations", "Runs", "Threads", "Scope"}};
+  for (const scope_summary& each : scopes()) {
+    lines.push_back(
+        {signed_size(each.bytes.peak), signed_size(each.bytes.total), signed_size(each.bytes.value),
+         std::to_string(each.allocations.total), std::to_string(each.runs),
+         each.threads == counted_threads::all ? "all" : "own", trace::printable(each.name)});
+  }
+  std::array<std::size_t, columns - 1> widths{};
+  for (const auto& line : lines) {
+    for (std::size_t at = 0; at < widths.size(); ++at) {
+      widths[at] = std::max(widths[at], line[at].size());
+    }
+  }
+  std::string text;
+  for (const auto& line : lines) {
+    for (std::size_t at = 0; at < widths.size(); ++at) {
+      text.append(widths[at] - line[at].size(), ' ').append(line[at]).append("  ");
+    }
+    text.append(line.back()).append("\n");
+  }
+  return text;
+}
+
+struct statistics_scope::state {
+  std::shared_ptr<statistics> owner;
+  gauge figures;
+  row* own_row = nullptr;
+};
+
+statistics_scope::statistics_scope(const std::shared_ptr<detail::statistics_core>& core,
+                                   std::string name, counted_threads threads)
+    : state_{std::make_unique<state>()} {
+  state_->owner = std::static_pointer_cast<statistics>(core);
+  if (threads == counted_threads::own) state_->figures.thread.emplace();
+  state_->own_row = state_->owner->open_scope(state_->figures, std::move(name), threads);
+}
+
+statistics_scope::~statistics_scope() {
+  state_->owner->end_scope(state_->figures, state_->own_row);
+}
+
+counter statistics_scope::get_bytes_counter() const noexcept {
+  return state_->owner->read(state_->figures).first;
+}
+
+counter statistics_scope::get_allocations_counter() const noexcept {
+  return state_->owner->read(state_->figures).second;
+}
+
+}  // namespace millpond
