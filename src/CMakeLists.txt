@@ -3,9 +3,14 @@ add_library(millpond_heap OBJECT heap/block_table.cpp heap/heap.cpp)
 
 add_library(millpond SHARED
   $<TARGET_OBJECTS:millpond_heap>
+  adaptors/limit_adaptor.cpp
   adaptors/meter.cpp
+  adaptors/out_of_memory_adaptor.cpp
+  adaptors/prefetch_adaptor.cpp
+  adaptors/stack_trace.cpp
   adaptors/statistics_adaptor.cpp
   adaptors/thread_slot.cpp
+  adaptors/tracking_adaptor.cpp
   container/placement.cpp
   driver/device.cpp
   driver/device_guard.cpp

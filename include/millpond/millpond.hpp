@@ -8,8 +8,12 @@
 #include <millpond/device_guard.hpp>
 #include <millpond/device_pool.hpp>
 #include <millpond/errors.hpp>
+#include <millpond/limit_adaptor.hpp>
+#include <millpond/out_of_memory_adaptor.hpp>
+#include <millpond/prefetch_adaptor.hpp>
 #include <millpond/size.hpp>
 #include <millpond/statistics_adaptor.hpp>
 #include <millpond/stream.hpp>
 #include <millpond/stream_ref.hpp>
+#include <millpond/tracking_adaptor.hpp>
 #include <millpond/version.hpp>

@@ -84,9 +84,6 @@ class statistics_adaptor
 
 template <class Upstream>
 statistics_adaptor(Upstream) -> statistics_adaptor<detail::access_of<Upstream>>;
-/// As for any class, this copies. To nest two, pass the inner one as an `any_resource`.
-template <memory_access Access>
-statistics_adaptor(statistics_adaptor<Access>) -> statistics_adaptor<Access>;
 
 /// Counts, from zero, what passes through an adaptor while it lives. Scopes nest and overlap
 /// freely, and affect neither each other nor the stack of counters. Any thread may read or end one.

@@ -1,0 +1,55 @@
+#include <millpond/prefetch_adaptor.hpp>
+
+#include "driver/managed_memory.hpp"
+#include "driver/scopes.hpp"
+#include "driver/stream.hpp"
+#include "resource/route.hpp"
+
+namespace millpond {
+namespace {
+
+class prefetcher final : public detail::adaptor_core {
+ public:
+  using adaptor_core::adaptor_core;
+
+  void* allocate(std::optional<stream_ref> stream, std::size_t bytes,
+                 std::size_t alignment) override {
+    void* const pointer = allocate_from(*upstream(), stream, bytes, alignment);
+    try {
+      if (pointer != nullptr) prefetch(pointer, bytes, stream.value_or(stream_ref::legacy()).get());
+    } catch (...) {
+      deallocate(stream, pointer, bytes, alignment);
+      throw;
+    }
+    return pointer;
+  }
+
+  void deallocate(std::optional<stream_ref> stream, void* pointer, std::size_t bytes,
+                  std::size_t alignment) noexcept override {
+    deallocate_to(*upstream(), stream, pointer, bytes, alignment);
+  }
+
+ private:
+  void prefetch(const void* pointer, std::size_t bytes, CUstream stream) const {
+    driver::load();
+    const driver::call_scope scope{context_of(stream)};
+    driver::prefetch(pointer, bytes, current_device(), stream);
+  }
+
+  [[nodiscard]] CUcontext context_of(CUstream stream) const {
+    if (!driver::is_default_stream(stream)) return driver::context_of(stream);
+    if (const std::optional<device_id> device = upstream()->device()) {
+      return driver::primary_context(*device);
+    }
+    CUcontext current = driver::current_context();
+    return current != nullptr ? current : driver::primary_context(current_device());
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<detail::adaptor_core> detail::make_prefetcher(const shared_resource& upstream) {
+  return std::make_shared<prefetcher>(upstream);
+}
+
+}  // namespace millpond
