@@ -19,9 +19,15 @@ add_library(millpond SHARED
   driver/host_memory.cpp
   driver/managed_memory.cpp
   driver/memory.cpp
+  driver/memory_pool.cpp
   driver/stream.cpp
   order/stream_identity.cpp
   order/timeline.cpp
+  plain/allocation.cpp
+  plain/async_resource.cpp
+  plain/callback_resource.cpp
+  plain/direct_resources.cpp
+  plain/pinned_resource.cpp
   pool/allocate.cpp
   pool/captures.cpp
   pool/chunk_backing.cpp

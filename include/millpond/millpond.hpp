@@ -1,15 +1,22 @@
 #pragma once
 
 #include <millpond/any_resource.hpp>
+#include <millpond/async_resource.hpp>
 #include <millpond/caching_pool.hpp>
+#include <millpond/callback_resource.hpp>
+#include <millpond/cuda_resource.hpp>
 #include <millpond/default_pool.hpp>
 #include <millpond/default_resource.hpp>
 #include <millpond/device.hpp>
 #include <millpond/device_guard.hpp>
 #include <millpond/device_pool.hpp>
 #include <millpond/errors.hpp>
+#include <millpond/host_allocator.hpp>
 #include <millpond/limit_adaptor.hpp>
+#include <millpond/managed_resource.hpp>
 #include <millpond/out_of_memory_adaptor.hpp>
+#include <millpond/pinned_resource.hpp>
+#include <millpond/pmr_resource.hpp>
 #include <millpond/prefetch_adaptor.hpp>
 #include <millpond/size.hpp>
 #include <millpond/statistics_adaptor.hpp>

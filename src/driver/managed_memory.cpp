@@ -25,7 +25,7 @@ void prefetch(const void* pointer, std::size_t bytes, device_id device, CUstream
       !has(device, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)) {
     return;
   }
-  if (stream == CU_STREAM_LEGACY ? !accepts_work(stream) : !id_unless_capturing(stream)) return;
+  if (!accepts_work(stream) || is_capturing(stream)) return;
   check(api.mem_prefetch_async(reinterpret_cast<CUdeviceptr>(pointer), bytes, device_handle(device),
                                stream),
         "cuMemPrefetchAsync");

@@ -17,6 +17,12 @@ bool accepts_work(CUstream stream) {
   return true;
 }
 
+bool is_capturing(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  check(api.stream_is_capturing(stream, &status), "cuStreamIsCapturing");
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
 CUcontext context_of(CUstream stream) {
   const relaxed_capture_scope relaxed;
   CUcontext context = nullptr;

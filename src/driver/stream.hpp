@@ -29,6 +29,9 @@ inline std::optional<std::uint64_t> id_unless_capturing(CUstream stream) {
 /// False for the legacy stream while a blocking stream captures: queuing on it would ruin that.
 [[nodiscard]] bool accepts_work(CUstream stream);
 
+/// True also where the capture is ruined. The stream must accept work.
+[[nodiscard]] bool is_capturing(CUstream stream);
+
 [[nodiscard]] CUcontext context_of(CUstream stream);
 
 struct capture_info {

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <utility>
+
+#include <millpond/detail/resource_traits.hpp>
+
+namespace millpond::detail {
+
+template <class Resource>
+inline constexpr bool is_stream_ordered = is_valid<stream_first, Resource>;
+
+/// A host-accessible resource under the standard library's rules: the CPU may use a block at once,
+/// zero bytes has an address, and a free names no stream.
+template <class Resource>
+class bound_resource {
+  static_assert(is_valid<says_host_accessible, Resource> && is_valid<named_sync, Resource>,
+                "this needs a millpond resource whose memory the host can reach; put another "
+                "maker's in an any_resource<memory_access::host>");
+
+ public:
+  bound_resource(Resource resource, std::optional<stream_ref> stream)
+      : resource_{std::move(resource)}, stream_{stream} {}
+  // A container still uses an allocator that it has moved from.
+  bound_resource(const bound_resource&) = default;
+  bound_resource& operator=(const bound_resource&) = default;
+  ~bound_resource() = default;
+
+  void* allocate(std::size_t bytes, std::size_t alignment) {
+    return resource_.allocate_sync(bytes != 0 ? bytes : 1, alignment);
+  }
+
+  void deallocate(void* pointer, std::size_t bytes, std::size_t alignment) noexcept {
+    if constexpr (is_stream_ordered<Resource>) {
+      resource_.deallocate(*stream_, pointer, bytes != 0 ? bytes : 1, alignment);
+    } else {
+      resource_.deallocate_sync(pointer, bytes != 0 ? bytes : 1, alignment);
+    }
+  }
+
+  [[nodiscard]] const Resource& resource() const noexcept { return resource_; }
+  [[nodiscard]] std::optional<stream_ref> stream() const noexcept { return stream_; }
+
+  friend bool operator==(const bound_resource& a, const bound_resource& b) noexcept {
+    return a.resource_ == b.resource_ && a.stream_ == b.stream_;
+  }
+
+ private:
+  Resource resource_;
+  /// Set exactly for a stream-ordered resource.
+  std::optional<stream_ref> stream_;
+};
+
+}  // namespace millpond::detail
