@@ -1,5 +1,5 @@
 # Enables the CUDA language where a toolkit has nvcc, and says so in millpond_has_nvcc. Only the GPU
-# tests have kernels.
+# tests, the examples and the benchmark have kernels.
 
 set(millpond_has_nvcc OFF)
 if(CUDAToolkit_FOUND AND CUDAToolkit_NVCC_EXECUTABLE)

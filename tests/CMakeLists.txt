@@ -13,12 +13,13 @@ target_precompile_headers(millpond_test_main PRIVATE
 # Builds every program that has tests labelled "gpu".
 add_custom_target(gpu_tests)
 
-# millpond_add_test(NAME SOURCES file... [LIBRARIES target...] [GPU])
+# millpond_add_test(NAME SOURCES file... [LIBRARIES target...] [PREFIX text] [GPU])
 #
 # Builds a GoogleTest program that links the library; ctest runs each of its tests in a process of
 # its own. They run on the simulator, or with GPU on the real driver and under the label "gpu".
+# PREFIX goes before the tests' names, for a source that is built twice.
 function(millpond_add_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "GPU" "" "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "GPU" "PREFIX" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
   millpond_target_defaults(${name})
   target_include_directories(${name} PRIVATE
@@ -36,6 +37,7 @@ function(millpond_add_test name)
     endif()
   endif()
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
+    TEST_PREFIX "${arg_PREFIX}"
     PROPERTIES TIMEOUT 300 ${properties})
 endfunction()
 

@@ -37,6 +37,10 @@ any_resource<Access> wrap(shared_resource resource) noexcept;
 /// Holds any resource whose memory has at least this access: millpond's, a `cuda::mr` resource in
 /// either spelling, or NanoVDB's. Copies share the one it holds.
 ///
+/// A foreign resource's access comes from its `HOST_ACCESSIBLE` or its `cuda::mr` properties; with
+/// neither, it is `device`. A `cuda::mr::resource_ref` stays a reference, so what it refers to must
+/// outlive every copy. An empty `cuda::mr::any_resource` gives an empty one.
+///
 /// For a resource that is only synchronous, a free on a stream first waits for the stream. In a
 /// capture that is impossible: the block is kept, and the error handler is told.
 template <memory_access Access = memory_access::device>
@@ -52,6 +56,9 @@ class any_resource : public resource_base<any_resource<Access>, Access> {
     if constexpr (detail::is_any_resource<Resource>) {
       held_ = std::move(resource.held_);
     } else {
+      if constexpr (detail::is_valid<detail::may_be_empty, Resource>) {
+        if (!resource.has_value()) return;
+      }
       held_ = std::make_shared<detail::erased<Resource>>(std::move(resource));
     }
   }

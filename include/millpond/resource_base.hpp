@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <type_traits>
 
+#include <millpond/detail/cccl.hpp>
 #include <millpond/detail/export.hpp>
 #include <millpond/stream_ref.hpp>
 
@@ -30,6 +32,18 @@ MILLPOND_EXPORT void synchronize(stream_ref stream);
 /// Gives the exception that is being handled to the error handler.
 MILLPOND_EXPORT void report_exception(const void* pointer) noexcept;
 
+template <memory_access Access, class Property>
+inline constexpr bool grants = (Access != memory_access::host &&
+                                std::is_same_v<Property, cccl::device_accessible>) ||
+                               (Access != memory_access::device &&
+                                std::is_same_v<Property, cccl::host_accessible>);
+
+template <memory_access Access>
+using properties_of = std::conditional_t<
+    Access == memory_access::device, cccl::properties_list<cccl::device_accessible>,
+    std::conditional_t<Access == memory_access::host, cccl::properties_list<cccl::host_accessible>,
+                       cccl::properties_list<cccl::device_accessible, cccl::host_accessible>>>;
+
 }  // namespace detail
 
 /// Calls a resource's `do_` functions for the bases below.
@@ -57,8 +71,8 @@ class resource_access {
   }
 };
 
-/// Gives `Derived` both spellings of CCCL's synchronous resource interface. `Derived` is copyable,
-/// has `==`, and implements
+/// Gives `Derived` both spellings of CCCL's synchronous resource interface, and the `cuda::mr`
+/// properties that `Access` implies. `Derived` is copyable, has `==`, and implements
 ///
 ///     void* do_allocate_sync(std::size_t bytes, std::size_t alignment);
 ///     void do_deallocate_sync(void*, std::size_t bytes, std::size_t alignment) noexcept;
@@ -71,6 +85,14 @@ class synchronous_resource_base {
   static constexpr std::size_t DEFAULT_ALIGNMENT = default_alignment;
   static constexpr bool DEVICE_ACCESSIBLE = Access != memory_access::host;
   static constexpr bool HOST_ACCESSIBLE = Access != memory_access::device;
+
+  /// What `cuda::make_buffer` reads, from CCCL 3.2 on.
+  using default_queries = detail::properties_of<Access>;
+
+  // It takes the base, since every resource converts to a `Derived` that is an `any_resource`.
+  template <class Property>
+  friend constexpr std::enable_if_t<detail::grants<Access, Property>> get_property(
+      const synchronous_resource_base& /*resource*/, Property /*property*/) noexcept {}
 
   /// Memory that any stream may use at once.
   [[nodiscard]] void* allocate_sync(std::size_t bytes, std::size_t alignment = default_alignment) {
