@@ -36,7 +36,7 @@ std::string demangled(const char* symbol) {
 [[gnu::noinline]] std::vector<const void*> capture_stack() {
   std::array<void*, 64> frames{};
   const int depth = backtrace(frames.data(), frames.size());
-  return {frames.begin() + std::min(depth, 1), frames.begin() + depth};
+  return std::vector<const void*>(frames.begin() + std::min(depth, 1), frames.begin() + depth);
 }
 
 std::string describe_frame(const void* return_address) {
