@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
-#include <utility>
 
 #include <millpond/detail/export.hpp>
 #include <millpond/device.hpp>
@@ -60,8 +59,7 @@ class MILLPOND_EXPORT async_resource : public resource_base<async_resource> {
 
  private:
   friend class resource_access;
-  async_resource(std::shared_ptr<CUmemPoolHandle_st> pool, device_id device) noexcept
-      : pool_{std::move(pool)}, device_{device} {}
+  async_resource(std::shared_ptr<CUmemPoolHandle_st> pool, device_id device);
 
   void* do_allocate(stream_ref stream, std::size_t bytes, std::size_t alignment);
   void do_deallocate(stream_ref stream, void* pointer, std::size_t bytes,
@@ -70,6 +68,7 @@ class MILLPOND_EXPORT async_resource : public resource_base<async_resource> {
 
   std::shared_ptr<CUmemPoolHandle_st> pool_;
   device_id device_;
+  std::size_t device_bytes_;
 };
 
 }  // namespace millpond

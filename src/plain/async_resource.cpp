@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "driver/device.hpp"
 #include "driver/memory_pool.hpp"
@@ -49,6 +50,9 @@ async_resource::async_resource(device_id device, const async_resource_options& o
                                               options.release_threshold.value_or(unlimited)),
                      device} {}
 
+async_resource::async_resource(driver::shared_memory_pool pool, device_id device)
+    : pool_{std::move(pool)}, device_{device}, device_bytes_{driver::total_bytes(device)} {}
+
 async_resource async_resource::borrow(device_id device) {
   return borrow(device, driver::default_memory_pool(with_pools(device)));
 }
@@ -70,7 +74,7 @@ void* async_resource::do_allocate(stream_ref stream, std::size_t bytes, std::siz
     const driver::call_scope scope{context_for(handle, device_)};
     require_accepts_work(handle);
     // The driver may take a graph's request unseen, and fail at each launch.
-    if (bytes > driver::total_bytes(device_)) {
+    if (bytes > device_bytes_) {
       throw driver::refusal{"the device has less memory than that"};
     }
     return pooled_blocks().allocate(

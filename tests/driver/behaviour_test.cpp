@@ -3,51 +3,16 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
-#include <functional>
-#include <optional>
 #include <set>
 #include <thread>
-#include <utility>
 
+#include "driver/fixture.hpp"
 #include "driver/hold.hpp"
 #include "support/driver.hpp"
 #include "support/simulation.hpp"
 
 namespace millpond::test {
 namespace {
-
-constexpr auto global = CU_STREAM_CAPTURE_MODE_GLOBAL;
-constexpr auto thread_local_mode = CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
-constexpr auto relaxed = CU_STREAM_CAPTURE_MODE_RELAXED;
-
-/// What a call returned, and then what ending the capture returned.
-using outcome = std::pair<int, int>;
-constexpr outcome harmless{0, 0};
-constexpr outcome ruins(CUresult result) { return {result, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED}; }
-constexpr outcome barred = ruins(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-
-using action = std::function<CUresult()>;
-
-action in_mode(CUstreamCaptureMode thread_mode, const action& body) {
-  return [=] {
-    CUstreamCaptureMode mode = thread_mode;
-    check(cu().exchange_capture_mode(&mode));
-    const CUresult result = body();
-    check(cu().exchange_capture_mode(&mode));
-    return result;
-  };
-}
-
-action on_other_thread(const action& body) {
-  return [=] {
-    CUresult result = CUDA_ERROR_UNKNOWN;
-    std::thread{[&] {
-      const context_scope scope;
-      result = body();
-    }}.join();
-    return result;
-  };
-}
 
 CUresult query_id(CUstream stream) {
   unsigned long long id = 0;
@@ -65,44 +30,6 @@ CUstreamCaptureStatus status_of(CUstream stream) {
   check(cu().stream_is_capturing(stream, &status));
   return status;
 }
-
-class MILLPOND_SUITE : public testing::Test {  // NOLINT(readability-identifier-naming)
- protected:
-  void SetUp() override {
-    if (!have_device()) GTEST_SKIP() << "there is no GPU";
-    scope_.emplace();
-    stream_ = make_stream();
-    other_ = make_stream();
-    page_.emplace();
-    // The first memset loads a kernel, which may wait for the device.
-    check(work(stream()));
-    synchronize();
-  }
-
-  void TearDown() override {
-    if (scope_) synchronize();
-  }
-
-  [[nodiscard]] CUstream stream() const { return stream_.get(); }
-  [[nodiscard]] CUstream other() const { return other_.get(); }
-  [[nodiscard]] mapped_page& page() { return *page_; }
-  CUresult work(CUstream on) { return cu().memset_async(page().address(), 1, 256, on); }
-
-  outcome during_capture(const action& body, CUstreamCaptureMode mode = global,
-                         CUstream on = nullptr) {
-    if (on == nullptr) on = stream();
-    capture active{on, mode};
-    check(work(on));
-    const CUresult result = body();
-    return {result, active.abandon()};
-  }
-
- private:
-  std::optional<context_scope> scope_;
-  owned_stream stream_;
-  owned_stream other_;
-  std::optional<mapped_page> page_;
-};
 
 TEST_F(MILLPOND_SUITE, pages_come_in_multiples_of_two_mebibytes) {
   const CUmemAllocationProp properties = page_properties();

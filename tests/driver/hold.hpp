@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
@@ -16,7 +17,7 @@ namespace millpond::test {
 /// waits for the stream fails its test instead of hanging it.
 class hold {
  public:
-  explicit hold(CUstream stream) {
+  explicit hold(CUstream stream, std::chrono::milliseconds longest = patience / 4) {
     if (simulated()) {
       gate_.emplace(stream);
     } else {
@@ -25,10 +26,10 @@ class hold {
           reinterpret_cast<PFN_cuStreamWaitValue32_v11070>(find_entry_point("cuStreamWaitValue32"));
       check(wait_value(stream, as_address(flag_), 1, CU_STREAM_WAIT_VALUE_EQ));
     }
-    timer_ = std::jthread{[this](const std::stop_token& stop) {
+    timer_ = std::jthread{[this, longest](const std::stop_token& stop) {
       std::mutex mutex;
       std::unique_lock lock{mutex};
-      std::condition_variable_any{}.wait_for(lock, stop, patience / 4, [] { return false; });
+      std::condition_variable_any{}.wait_for(lock, stop, longest, [] { return false; });
       release();
     }};
   }
@@ -46,9 +47,7 @@ class hold {
   static std::uint32_t* new_flag() {
     static auto* next = [] {
       void* flags = nullptr;
-      const auto host_alloc =
-          reinterpret_cast<PFN_cuMemHostAlloc_v2020>(find_entry_point("cuMemHostAlloc"));
-      check(host_alloc(&flags, mib, CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE));
+      check(cu().mem_host_alloc(&flags, mib, CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE));
       return static_cast<std::uint32_t*>(flags);
     }();
     *next = 0;

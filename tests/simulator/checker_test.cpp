@@ -287,5 +287,61 @@ TEST_F(checker, agrees_with_a_plain_transitive_closure) {
   EXPECT_GT(std::min(outcomes[0], outcomes[1]), 100);
 }
 
+TEST_F(checker, a_copy_reads_its_source_and_writes_its_target) {
+  const mapped_page target;
+  check(cu().memcpy_async(target.address(), page().address(), 256, a()));
+  sim::touch(b(), page().data(), 256, sim::access_kind::read);
+  EXPECT_EQ(sim::violation_count(), 0U);
+  write(b());
+  EXPECT_EQ(sim::violation_count(), 1U);
+  sim::touch(b(), target.data(), 256, sim::access_kind::read);
+  EXPECT_EQ(sim::violation_count(), 2U);
+  synchronize();
+}
+
+TEST_F(checker, the_cpu_must_know_that_a_copy_has_ended) {
+  void* pinned = nullptr;
+  check(cu().mem_host_alloc(&pinned, 512, 0));
+  check(cu().memcpy_async(page().address(), as_address(pinned), 256, a()));
+  sim::host_touch(pinned, 256, sim::access_kind::read);
+  sim::host_touch(static_cast<char*>(pinned) + 256, 256);
+  EXPECT_EQ(sim::violation_count(), 0U);
+  sim::host_touch(pinned, 1);
+  EXPECT_EQ(sim::violations().at(0).kind, sim::violation_kind::unordered_access);
+  check(cu().stream_synchronize(a()));
+  sim::host_touch(pinned, 512);
+  EXPECT_EQ(sim::violation_count(), 1U);
+  sim::host_touch(page().data(), 1);
+  EXPECT_EQ(sim::violations().at(1).kind, sim::violation_kind::bad_access);
+  check(cu().mem_free_host(pinned));
+}
+
+TEST_F(checker, a_registration_is_counted_and_must_outlast_its_copies) {
+  std::vector<char> memory(4 * kib);
+  const std::size_t before = sim::pinned_memory().held_bytes;
+  check(cu().mem_host_register(memory.data(), memory.size(), 0));
+  EXPECT_EQ(sim::pinned_memory().held_bytes, before + 4 * kib);
+  EXPECT_EQ(sim::live_objects().registrations, 1U);
+  check(cu().memcpy_async(as_address(memory.data()), page().address(), 256, a()));
+  EXPECT_EQ(static_cast<unsigned char>(memory[0]), sim::unwritten_byte);
+  check(cu().mem_host_unregister(memory.data()));
+  EXPECT_EQ(sim::violations().at(0).kind, sim::violation_kind::early_release);
+  EXPECT_EQ(sim::pinned_memory().held_bytes, before);
+  synchronize();
+}
+
+TEST_F(checker, a_block_of_a_driver_pool_exists_in_stream_order) {
+  CUmemoryPool pool = nullptr;
+  check(cu().device_get_default_mem_pool(&pool, 0));
+  CUdeviceptr block = 0;
+  check(cu().mem_alloc_from_pool_async(&block, kib, pool, a()));
+  sim::touch(b(), as_pointer(block), kib);
+  EXPECT_EQ(sim::violation_count(), 1U);
+  check(cu().mem_free_async(block, a()));
+  EXPECT_EQ(sim::violation_count(), 2U);
+  sim::touch(a(), as_pointer(block), kib);
+  EXPECT_EQ(sim::violations().at(2).kind, sim::violation_kind::bad_access);
+}
+
 }  // namespace
 }  // namespace millpond::test

@@ -1,0 +1,1 @@
+millpond_add_test(plain_test SOURCES plain_test.cpp LIBRARIES millpond_test_support)
