@@ -5,7 +5,6 @@
 #include <new>
 #include <optional>
 #include <type_traits>
-#include <utility>
 
 #include <millpond/detail/bound_resource.hpp>
 #include <millpond/pinned_resource.hpp>
@@ -31,10 +30,10 @@ class host_allocator {
   host_allocator() : bound_{R{}, std::nullopt} {}
 
   template <class R = Resource, std::enable_if_t<!detail::is_stream_ordered<R>, int> = 0>
-  explicit host_allocator(Resource resource) : bound_{std::move(resource), std::nullopt} {}
+  explicit host_allocator(const Resource& resource) : bound_{resource, std::nullopt} {}
 
   template <class R = Resource, std::enable_if_t<detail::is_stream_ordered<R>, int> = 0>
-  host_allocator(Resource resource, stream_ref stream) : bound_{std::move(resource), stream} {}
+  host_allocator(const Resource& resource, stream_ref stream) : bound_{resource, stream} {}
 
   template <class U>
   host_allocator(const host_allocator<U, Resource>& other)  // NOLINT(google-explicit-constructor)

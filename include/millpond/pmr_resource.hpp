@@ -4,7 +4,6 @@
 #include <memory_resource>
 #include <optional>
 #include <type_traits>
-#include <utility>
 
 #include <millpond/detail/bound_resource.hpp>
 #include <millpond/pinned_resource.hpp>
@@ -23,10 +22,10 @@ class pmr_resource final : public std::pmr::memory_resource {
   pmr_resource() : bound_{R{}, std::nullopt} {}
 
   template <class R = Resource, std::enable_if_t<!detail::is_stream_ordered<R>, int> = 0>
-  explicit pmr_resource(Resource resource) : bound_{std::move(resource), std::nullopt} {}
+  explicit pmr_resource(const Resource& resource) : bound_{resource, std::nullopt} {}
 
   template <class R = Resource, std::enable_if_t<detail::is_stream_ordered<R>, int> = 0>
-  pmr_resource(Resource resource, stream_ref stream) : bound_{std::move(resource), stream} {}
+  pmr_resource(const Resource& resource, stream_ref stream) : bound_{resource, stream} {}
 
   [[nodiscard]] const Resource& resource() const noexcept { return bound_.resource(); }
   /// Empty over a synchronous resource.

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <optional>
-#include <utility>
 
 #include <millpond/detail/resource_traits.hpp>
 
@@ -20,8 +19,8 @@ class bound_resource {
                 "maker's in an any_resource<memory_access::host>");
 
  public:
-  bound_resource(Resource resource, std::optional<stream_ref> stream)
-      : resource_{std::move(resource)}, stream_{stream} {}
+  bound_resource(const Resource& resource, std::optional<stream_ref> stream)
+      : resource_{resource}, stream_{stream} {}
   // A container still uses an allocator that it has moved from.
   bound_resource(const bound_resource&) = default;
   bound_resource& operator=(const bound_resource&) = default;
