@@ -12,6 +12,7 @@ add_library(millpond SHARED
   adaptors/thread_slot.cpp
   adaptors/tracking_adaptor.cpp
   container/placement.cpp
+  container/transfers.cpp
   driver/device.cpp
   driver/device_guard.cpp
   driver/driver.cpp

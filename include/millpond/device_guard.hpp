@@ -5,6 +5,9 @@
 #include <millpond/stream_ref.hpp>
 
 namespace millpond {
+namespace detail {
+class stream_guard;
+}
 
 /// Makes a device current on this thread, for the runtime and the driver API alike, and in the end
 /// restores exactly what was current before: another device, a context of the user's, or none.
@@ -18,7 +21,20 @@ class MILLPOND_EXPORT device_guard {
   ~device_guard();
 
  private:
+  friend class detail::stream_guard;
+  device_guard(device_id device, stream_ref stream);
+
   bool pushed_ = false;
+};
+
+/// Makes current the context in which work can be queued on the stream: its own, or for a
+/// default-stream handle the device's primary one.
+class detail::stream_guard {
+ public:
+  stream_guard(device_id device, stream_ref stream) : guard_{device, stream} {}
+
+ private:
+  device_guard guard_;
 };
 
 /// The stream's device; for a default-stream handle, `current_device()`. The stream may be

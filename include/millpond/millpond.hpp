@@ -2,6 +2,7 @@
 
 #include <millpond/any_resource.hpp>
 #include <millpond/async_resource.hpp>
+#include <millpond/buffer.hpp>
 #include <millpond/caching_pool.hpp>
 #include <millpond/callback_resource.hpp>
 #include <millpond/cuda_resource.hpp>
@@ -18,9 +19,11 @@
 #include <millpond/pinned_resource.hpp>
 #include <millpond/pmr_resource.hpp>
 #include <millpond/prefetch_adaptor.hpp>
+#include <millpond/scalar.hpp>
 #include <millpond/size.hpp>
 #include <millpond/statistics_adaptor.hpp>
 #include <millpond/stream.hpp>
+#include <millpond/stream_pool.hpp>
 #include <millpond/stream_ref.hpp>
 #include <millpond/tracking_adaptor.hpp>
 #include <millpond/version.hpp>

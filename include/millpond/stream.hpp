@@ -8,7 +8,8 @@
 
 namespace millpond {
 
-/// Owns a non-blocking stream. It may be made and destroyed under any current device.
+/// Owns a non-blocking stream. It may be made and destroyed under any current device. One that
+/// was moved from has a null handle.
 class MILLPOND_EXPORT stream {
  public:
   /// Throws `cuda_error`.

@@ -7,6 +7,7 @@
 
 #include <utility>
 
+#include <millpond/device_vector.hpp>
 #include <millpond/thrust_allocator.hpp>
 
 namespace millpond {

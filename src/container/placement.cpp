@@ -1,4 +1,6 @@
+#include <atomic>
 #include <cstdint>
+#include <cstdlib>
 #include <new>
 #include <stdexcept>
 #include <string>
@@ -14,6 +16,8 @@
 
 namespace millpond::detail {
 namespace {
+
+constinit std::atomic<bool> runtime_ending{false};
 
 void require_stream_of(device_id device, stream_ref stream) {
   if (driver::is_default_stream(stream.get())) return;
@@ -64,6 +68,14 @@ void placement::deallocate(void* pointer, std::size_t bytes, std::size_t alignme
   }
 }
 
+void placement::set_stream(stream_ref stream) {
+  require_stream_of(device_, stream);
+  placement moved = *this;
+  moved.stream_ = stream;
+  moved.wait_for(*this);
+  stream_ = stream;
+}
+
 void placement::require_unambiguous_stream() const {
   if (!driver::is_default_stream(stream_.get())) return;
   driver::require_open();
@@ -75,6 +87,18 @@ void placement::require_unambiguous_stream() const {
       "Thrust would use the default stream of the current context, but the memory is ordered on "
       "that of device " +
       std::to_string(device_.value()) + ": use a device_guard, or an explicit stream"};
+}
+
+bool watch_runtime_exit() noexcept {
+  return std::atexit([] { runtime_ending = true; }) == 0;
+}
+
+bool can_launch() noexcept { return !driver::closed() && !runtime_ending; }
+
+void check_range(std::size_t offset, std::size_t count, std::size_t size) {
+  if (offset <= size && count <= size - offset) return;
+  throw std::out_of_range{std::to_string(count) + " elements from index " + std::to_string(offset) +
+                          " don't lie within a size of " + std::to_string(size)};
 }
 
 }  // namespace millpond::detail

@@ -5,9 +5,12 @@
 
 namespace millpond {
 
-device_guard::device_guard(device_id device) {
+device_guard::device_guard(device_id device) : device_guard{device, stream_ref::legacy()} {}
+
+device_guard::device_guard(device_id device, stream_ref stream) {
   if (driver::closed()) return;
-  CUcontext context = driver::primary_context(device);
+  CUcontext context = driver::is_default_stream(stream.get()) ? driver::primary_context(device)
+                                                              : driver::context_of(stream.get());
   if (driver::current_context() == context) return;
   driver::check(driver::api.ctx_push_current(context), "cuCtxPushCurrent");
   pushed_ = true;

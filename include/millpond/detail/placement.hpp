@@ -41,6 +41,30 @@ class MILLPOND_EXPORT placement {
   /// stream right now.
   void require_unambiguous_stream() const;
 
+  /// Moves to another stream of the device, which is ordered after the present one.
+  void set_stream(stream_ref stream);
+
+  // These four queue work on the stream.
+  void copy(void* target, const void* source, std::size_t bytes) const;
+  void fill(void* target, unsigned char value, std::size_t bytes) const;
+  /// `value` is read before it returns, also in a capture.
+  void store(void* target, const void* value, std::size_t bytes) const;
+  /// `source` belongs to `owner`. The copy follows the earlier work of the owner's stream, and
+  /// precedes its later work.
+  void copy_from(const placement& owner, void* target, const void* source, std::size_t bytes) const;
+
+  // These two wait for the stream. In a capture they throw, and leave it valid.
+  void load(void* target, const void* source, std::size_t bytes) const;
+  void synchronize() const;
+
+  void synchronize_unless_capturing() const;
+  /// Orders the stream's later work after the earlier work of the other's.
+  void wait_for(const placement& other) const;
+  /// The same after `reader` has read this one's memory, unless only the reader captures.
+  void wait_for_reader(const placement& reader) const;
+  /// Throws `cuda_error` where queuing work would ruin a capture, and at exit.
+  void require_usable_stream() const;
+
   /// Whether either can free what the other allocated, in the same order.
   friend bool operator==(const placement& a, const placement& b) noexcept {
     return a.stream_ == b.stream_ && a.device_ == b.device_ &&
@@ -52,5 +76,13 @@ class MILLPOND_EXPORT placement {
   device_id device_;
   shared_resource resource_;
 };
+
+/// Call it once a CUDA runtime has started. That one ends in an exit handler of its own, possibly
+/// before a global vector that was made earlier; `can_launch` turns false just before.
+MILLPOND_EXPORT bool watch_runtime_exit() noexcept;
+[[nodiscard]] MILLPOND_EXPORT bool can_launch() noexcept;
+
+/// Throws `std::out_of_range` unless `count` elements from `offset` on lie within `size`.
+MILLPOND_EXPORT void check_range(std::size_t offset, std::size_t count, std::size_t size);
 
 }  // namespace millpond::detail
