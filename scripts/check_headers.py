@@ -34,7 +34,7 @@ def foreign_needs(header: Path) -> set[str]:
 
 
 def commands(arguments: argparse.Namespace, scratch: Path) -> Iterator[list[str]]:
-    # The other headers get no folder but ours, which shows that they need none.
+    # The other headers get no folder but ours.
     folders: dict[str, list[Path]] = {}
     if arguments.nvcc:
         folders["thrust"] = [path for each in arguments.toolkit for path in (each, each / "cccl")]

@@ -52,7 +52,8 @@ class any_resource : public resource_base<any_resource<Access>, Access> {
   template <class Resource,
             std::enable_if_t<detail::is_resource<Resource> && detail::offers<Resource, Access>,
                              int> = 0>
-  any_resource(Resource resource) {  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor,performance-unnecessary-value-param): some move.
+  any_resource(Resource resource) {
     if constexpr (detail::is_any_resource<Resource>) {
       held_ = std::move(resource.held_);
     } else {

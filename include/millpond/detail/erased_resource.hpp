@@ -36,6 +36,7 @@ class MILLPOND_EXPORT erased_resource {
 template <class Resource>
 class erased final : public erased_resource {
  public:
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): some resources move.
   explicit erased(Resource resource) : resource_{std::move(resource)} {}
 
   void* allocate(stream_ref stream, std::size_t bytes, std::size_t alignment) override {
