@@ -3,7 +3,6 @@
 
 #include <millpond/limit_adaptor.hpp>
 
-#include "resource/route.hpp"
 #include "support/bytes.hpp"
 
 namespace millpond {
@@ -14,12 +13,11 @@ class limiter final : public detail::limit_core {
   limiter(const detail::shared_resource& source, std::size_t most)
       : limit_core{source}, limit_{most} {}
 
-  void* allocate(std::optional<stream_ref> stream, std::size_t bytes,
-                 std::size_t alignment) override {
+  void* allocate(detail::route way, std::size_t bytes, std::size_t alignment) override {
     charge(bytes);
     void* pointer = nullptr;
     try {
-      pointer = allocate_from(*upstream(), stream, bytes, alignment);
+      pointer = way.allocate(*upstream(), bytes, alignment);
     } catch (...) {
       refund(bytes);
       throw;
@@ -28,9 +26,9 @@ class limiter final : public detail::limit_core {
     return pointer;
   }
 
-  void deallocate(std::optional<stream_ref> stream, void* pointer, std::size_t bytes,
+  void deallocate(detail::route way, void* pointer, std::size_t bytes,
                   std::size_t alignment) noexcept override {
-    deallocate_to(*upstream(), stream, pointer, bytes, alignment);
+    way.deallocate(*upstream(), pointer, bytes, alignment);
     if (pointer != nullptr) refund(bytes);
   }
 

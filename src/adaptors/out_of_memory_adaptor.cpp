@@ -2,8 +2,6 @@
 
 #include <millpond/out_of_memory_adaptor.hpp>
 
-#include "resource/route.hpp"
-
 namespace millpond {
 namespace {
 
@@ -37,22 +35,21 @@ class retrier final : public detail::adaptor_core {
   retrier(const detail::shared_resource& source, out_of_memory_callback callback)
       : adaptor_core{source}, callback_{std::move(callback)} {}
 
-  void* allocate(std::optional<stream_ref> stream, std::size_t bytes,
-                 std::size_t alignment) override {
+  void* allocate(detail::route way, std::size_t bytes, std::size_t alignment) override {
     for (std::size_t failures = 1;; ++failures) {
       try {
-        return allocate_from(*upstream(), stream, bytes, alignment);
+        return way.allocate(*upstream(), bytes, alignment);
       } catch (const std::bad_alloc& error) {
         if (running_callback::of(this)) throw;
         const running_callback running{this};
-        if (!callback_({bytes, alignment, stream, failures, error})) throw;
+        if (!callback_({bytes, alignment, way.stream(), failures, error})) throw;
       }
     }
   }
 
-  void deallocate(std::optional<stream_ref> stream, void* pointer, std::size_t bytes,
+  void deallocate(detail::route way, void* pointer, std::size_t bytes,
                   std::size_t alignment) noexcept override {
-    deallocate_to(*upstream(), stream, pointer, bytes, alignment);
+    way.deallocate(*upstream(), pointer, bytes, alignment);
   }
 
  private:

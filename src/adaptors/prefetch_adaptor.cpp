@@ -3,7 +3,6 @@
 #include "driver/managed_memory.hpp"
 #include "driver/scopes.hpp"
 #include "driver/stream.hpp"
-#include "resource/route.hpp"
 
 namespace millpond {
 namespace {
@@ -12,21 +11,21 @@ class prefetcher final : public detail::adaptor_core {
  public:
   using adaptor_core::adaptor_core;
 
-  void* allocate(std::optional<stream_ref> stream, std::size_t bytes,
-                 std::size_t alignment) override {
-    void* const pointer = allocate_from(*upstream(), stream, bytes, alignment);
+  void* allocate(detail::route way, std::size_t bytes, std::size_t alignment) override {
+    void* const pointer = way.allocate(*upstream(), bytes, alignment);
+    if (pointer == nullptr) return nullptr;
     try {
-      if (pointer != nullptr) prefetch(pointer, bytes, stream.value_or(stream_ref::legacy()).get());
+      prefetch(pointer, bytes, way.stream().value_or(stream_ref::legacy()).get());
     } catch (...) {
-      deallocate(stream, pointer, bytes, alignment);
+      deallocate(way, pointer, bytes, alignment);
       throw;
     }
     return pointer;
   }
 
-  void deallocate(std::optional<stream_ref> stream, void* pointer, std::size_t bytes,
+  void deallocate(detail::route way, void* pointer, std::size_t bytes,
                   std::size_t alignment) noexcept override {
-    deallocate_to(*upstream(), stream, pointer, bytes, alignment);
+    way.deallocate(*upstream(), pointer, bytes, alignment);
   }
 
  private:

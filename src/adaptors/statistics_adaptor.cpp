@@ -9,7 +9,6 @@
 
 #include "adaptors/meter.hpp"
 #include "driver/driver.hpp"
-#include "resource/route.hpp"
 #include "trace/printable.hpp"
 
 namespace millpond {
@@ -43,17 +42,16 @@ class statistics final : public detail::statistics_core {
   }
 
   // A block is counted only while the upstream has it out, so no peak is higher than the truth.
-  void* allocate(std::optional<stream_ref> stream, std::size_t bytes,
-                 std::size_t alignment) override {
-    void* const pointer = allocate_from(*upstream(), stream, bytes, alignment);
+  void* allocate(detail::route way, std::size_t bytes, std::size_t alignment) override {
+    void* const pointer = way.allocate(*upstream(), bytes, alignment);
     meter_.count_allocation(bytes);
     return pointer;
   }
 
-  void deallocate(std::optional<stream_ref> stream, void* pointer, std::size_t bytes,
+  void deallocate(detail::route way, void* pointer, std::size_t bytes,
                   std::size_t alignment) noexcept override {
     meter_.count_free(bytes);
-    deallocate_to(*upstream(), stream, pointer, bytes, alignment);
+    way.deallocate(*upstream(), pointer, bytes, alignment);
   }
 
   counter_pair top() noexcept override { return read(top_); }

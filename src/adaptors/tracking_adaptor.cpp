@@ -11,7 +11,6 @@
 #include "adaptors/stack_trace.hpp"
 #include "driver/driver.hpp"
 #include "resource/block_map.hpp"
-#include "resource/route.hpp"
 #include "support/faults.hpp"
 
 namespace millpond {
@@ -55,32 +54,31 @@ class tracker final : public detail::tracking_core {
   tracker(const detail::shared_resource& source, const tracking_options& options)
       : tracking_core{source}, options_{options} {}
 
-  void* allocate(std::optional<stream_ref> stream, std::size_t bytes,
-                 std::size_t alignment) override {
-    void* const pointer = allocate_from(*upstream(), stream, bytes, alignment);
+  void* allocate(detail::route way, std::size_t bytes, std::size_t alignment) override {
+    void* const pointer = way.allocate(*upstream(), bytes, alignment);
     if (pointer == nullptr || driver::closed()) return pointer;
     try {
-      record made{serials_++, bytes, alignment, stream, {}};
+      record made{serials_++, bytes, alignment, way.stream(), {}};
       if (options_.stack_traces) made.stack = capture_stack();
       records_.add(pointer, std::move(made));
     } catch (...) {
-      deallocate_to(*upstream(), stream, pointer, bytes, alignment);
+      way.deallocate(*upstream(), pointer, bytes, alignment);
       throw;
     }
     live_bytes_ += bytes;
     return pointer;
   }
 
-  void deallocate(std::optional<stream_ref> stream, void* pointer, std::size_t bytes,
+  void deallocate(detail::route way, void* pointer, std::size_t bytes,
                   std::size_t alignment) noexcept override {
     if (pointer == nullptr || driver::closed()) {
-      return deallocate_to(*upstream(), stream, pointer, bytes, alignment);
+      return way.deallocate(*upstream(), pointer, bytes, alignment);
     }
     const std::optional<record> made = records_.take(pointer);
     if (!made) return report_unknown(pointer);
     live_bytes_ -= made->bytes;
     check_free(*made, pointer, bytes, alignment);
-    deallocate_to(*upstream(), stream, pointer, made->bytes, made->alignment);
+    way.deallocate(*upstream(), pointer, made->bytes, made->alignment);
   }
 
   [[nodiscard]] std::size_t live_bytes() const noexcept override {

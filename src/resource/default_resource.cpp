@@ -1,11 +1,11 @@
 #include <stdexcept>
 
 #include <millpond/default_resource.hpp>
+#include <millpond/detail/route.hpp>
 #include <millpond/device_guard.hpp>
 
 #include "driver/driver.hpp"
 #include "resource/block_map.hpp"
-#include "resource/route.hpp"
 #include "support/faults.hpp"
 
 namespace millpond {
@@ -47,24 +47,24 @@ class nesting {
   }
 };
 
-void* allocate_block(std::optional<stream_ref> stream, std::size_t bytes, std::size_t alignment) {
+void* allocate_block(detail::route way, std::size_t bytes, std::size_t alignment) {
   if (bytes == 0) return nullptr;
   const nesting level;
-  const device_id device = stream ? device_of(*stream) : current_device();
+  const device_id device = device_of(way.stream().value_or(stream_ref::legacy()));
   const any_resource<> source = get_default_resource(device);
   const detail::shared_resource& resource = detail::unwrap(source);
   const device_guard guard{device};
-  void* const pointer = allocate_from(*resource, stream, bytes, alignment);
+  void* const pointer = way.allocate(*resource, bytes, alignment);
   try {
     if (pointer != nullptr) origins().add(pointer, {resource, device});
   } catch (...) {
-    deallocate_to(*resource, stream, pointer, bytes, alignment);
+    way.deallocate(*resource, pointer, bytes, alignment);
     throw;
   }
   return pointer;
 }
 
-void free_block(std::optional<stream_ref> stream, void* pointer, std::size_t bytes,
+void free_block(detail::route way, void* pointer, std::size_t bytes,
                 std::size_t alignment) noexcept {
   if (pointer == nullptr || driver::closed()) return;
   try {
@@ -76,7 +76,7 @@ void free_block(std::optional<stream_ref> stream, void* pointer, std::size_t byt
     const device_guard guard{found->device};
     // If this is the last handle, the resource dies under its own device too.
     const detail::shared_resource resource = std::move(found->resource);
-    deallocate_to(*resource, stream, pointer, bytes, alignment);
+    way.deallocate(*resource, pointer, bytes, alignment);
   } catch (...) {
     report_current_exception(pointer);
   }
@@ -85,21 +85,21 @@ void free_block(std::optional<stream_ref> stream, void* pointer, std::size_t byt
 }  // namespace
 
 void* default_resource::do_allocate(stream_ref stream, std::size_t bytes, std::size_t alignment) {
-  return allocate_block(stream, bytes, alignment);
+  return allocate_block(detail::route{stream}, bytes, alignment);
 }
 
 void default_resource::do_deallocate(stream_ref stream, void* pointer, std::size_t bytes,
                                      std::size_t alignment) noexcept {
-  free_block(stream, pointer, bytes, alignment);
+  free_block(detail::route{stream}, pointer, bytes, alignment);
 }
 
 void* default_resource::do_allocate_sync(std::size_t bytes, std::size_t alignment) {
-  return allocate_block(std::nullopt, bytes, alignment);
+  return allocate_block({}, bytes, alignment);
 }
 
 void default_resource::do_deallocate_sync(void* pointer, std::size_t bytes,
                                           std::size_t alignment) noexcept {
-  free_block(std::nullopt, pointer, bytes, alignment);
+  free_block({}, pointer, bytes, alignment);
 }
 
 }  // namespace millpond

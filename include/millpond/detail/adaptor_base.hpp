@@ -7,11 +7,11 @@
 
 #include <millpond/any_resource.hpp>
 #include <millpond/detail/export.hpp>
+#include <millpond/detail/route.hpp>
 
 namespace millpond::detail {
 
-/// All of an adaptor that doesn't depend on the kind of access; the library implements it. An empty
-/// stream stands for the synchronous pair.
+/// All of an adaptor that doesn't depend on the kind of access; the library implements it.
 class MILLPOND_EXPORT adaptor_core {
  public:
   explicit adaptor_core(shared_resource upstream) noexcept : upstream_{std::move(upstream)} {}
@@ -19,9 +19,8 @@ class MILLPOND_EXPORT adaptor_core {
   adaptor_core& operator=(const adaptor_core&) = delete;
   virtual ~adaptor_core() = default;
 
-  virtual void* allocate(std::optional<stream_ref> stream, std::size_t bytes,
-                         std::size_t alignment) = 0;
-  virtual void deallocate(std::optional<stream_ref> stream, void* pointer, std::size_t bytes,
+  virtual void* allocate(route way, std::size_t bytes, std::size_t alignment) = 0;
+  virtual void deallocate(route way, void* pointer, std::size_t bytes,
                           std::size_t alignment) noexcept = 0;
 
   [[nodiscard]] const shared_resource& upstream() const noexcept { return upstream_; }
@@ -55,17 +54,17 @@ class adaptor_base : public resource_base<Derived, Access> {
   friend class millpond::resource_access;
 
   void* do_allocate(stream_ref stream, std::size_t bytes, std::size_t alignment) {
-    return core_->allocate(stream, bytes, alignment);
+    return core_->allocate(route{stream}, bytes, alignment);
   }
   void do_deallocate(stream_ref stream, void* pointer, std::size_t bytes,
                      std::size_t alignment) noexcept {
-    core_->deallocate(stream, pointer, bytes, alignment);
+    core_->deallocate(route{stream}, pointer, bytes, alignment);
   }
   void* do_allocate_sync(std::size_t bytes, std::size_t alignment) {
-    return core_->allocate(std::nullopt, bytes, alignment);
+    return core_->allocate(route{}, bytes, alignment);
   }
   void do_deallocate_sync(void* pointer, std::size_t bytes, std::size_t alignment) noexcept {
-    core_->deallocate(std::nullopt, pointer, bytes, alignment);
+    core_->deallocate(route{}, pointer, bytes, alignment);
   }
 
   std::shared_ptr<Core> core_;
