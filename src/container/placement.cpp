@@ -44,6 +44,10 @@ placement::placement(stream_ref stream)
 placement::placement(stream_ref stream, shared_resource resource)
     : stream_{stream}, device_{choose_device(stream, *resource)}, resource_{std::move(resource)} {}
 
+placement::placement(const placement& other) noexcept = default;
+placement& placement::operator=(const placement& other) noexcept = default;
+placement::~placement() = default;
+
 void* placement::allocate(std::size_t count, std::size_t element_bytes,
                           std::size_t alignment) const {
   if (count == 0) return nullptr;

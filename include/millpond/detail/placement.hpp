@@ -22,10 +22,11 @@ class MILLPOND_EXPORT placement {
   explicit placement(stream_ref stream);
   /// Throws `std::invalid_argument` if the resource and an explicit stream name different devices.
   placement(stream_ref stream, shared_resource resource);
-  // It has no empty state, so a move is a copy.
-  placement(const placement&) = default;
-  placement& operator=(const placement&) = default;
-  ~placement() = default;
+  // It has no empty state, so a move is a copy. Defaulted here, nvcc would compile these for the
+  // device too.
+  placement(const placement& other) noexcept;
+  placement& operator=(const placement& other) noexcept;
+  ~placement();
 
   [[nodiscard]] stream_ref stream() const noexcept { return stream_; }
   [[nodiscard]] device_id device() const noexcept { return device_; }
