@@ -11,15 +11,6 @@ namespace {
 
 constexpr auto none = range_id::none;
 
-bool merges(const range& freed, const range& neighbour, merge_rule rule) noexcept {
-  if (neighbour.serves != freed.serves) return false;
-  if (neighbour.owner == freed.owner) {
-    return rule != merge_rule::same_fence || neighbour.fence == freed.fence;
-  }
-  return rule == merge_rule::own_and_clean && neighbour.owner == owner_id::clean &&
-         neighbour.bytes <= std::max(8 * freed.bytes, 4 * mib);
-}
-
 }  // namespace
 
 heap::heap() : ranges_(1) {
@@ -97,6 +88,7 @@ void heap::give(range_id id, owner_id owner, fence_number fence) noexcept {
   range& freed = at(id);
   freed.owner = owner;
   freed.fence = fence;
+  lists(owner).oldest = std::min(lists(owner).oldest, fence);
   if (freed.home == zone::small || owner == owner_id::vacant) freed.serves = freed.home;
   merge_neighbours(id);
   if (freed.serves != freed.home && at(freed.before).serves == zone::large &&
@@ -118,10 +110,18 @@ range_id heap::lend(range_id id, std::size_t bytes) {
 }
 
 bool heap::clean_up(owner_id owner, fence_number passed) {
+  owner_lists& owned = lists(owner);
+  if (passed < owned.oldest && passed < owned.seal) return false;
   scratch_.clear();
+  fence_number oldest = std::numeric_limits<fence_number>::max();
+  fence_number newest = 0;
   for_each_free(owner, 0, [&](range_id id, const range& each) {
-    if (each.fence <= passed) scratch_.push_back(id);
+    if (each.fence <= passed) return scratch_.push_back(id);
+    oldest = std::min(oldest, each.fence);
+    newest = std::max(newest, each.fence);
   });
+  owned.oldest = oldest;
+  if (owned.seal <= passed) owned.seal = newest;
   // A clean range absorbs only clean ones, so the rest of the list stays valid.
   for (const range_id id : scratch_) {
     unlink(id);
@@ -268,11 +268,22 @@ inline void heap::absorb(range_id id, range_id neighbour) noexcept {
   drop_range(neighbour);
 }
 
+inline bool heap::merges(const range& freed, const range& neighbour,
+                         const owner_lists& owner) noexcept {
+  if (neighbour.serves != freed.serves) return false;
+  if (neighbour.owner == freed.owner) {
+    if (owner.rule == merge_rule::same_fence) return neighbour.fence == freed.fence;
+    return (neighbour.fence > owner.seal) == (freed.fence > owner.seal);
+  }
+  return neighbour.owner == owner_id::clean && owner.rule == merge_rule::own_and_clean &&
+         neighbour.bytes <= std::max(8 * freed.bytes, 4 * mib);
+}
+
 inline void heap::merge_neighbours(range_id id) noexcept {
   const range& freed = at(id);
-  const merge_rule rule = lists(freed.owner).rule;
+  const owner_lists& owner = lists(freed.owner);
   for (const auto side : {&range::before, &range::after}) {
-    while (merges(freed, at(freed.*side), rule)) {
+    while (merges(freed, at(freed.*side), owner)) {
       unlink(freed.*side);
       absorb(id, freed.*side);
     }

@@ -65,6 +65,7 @@ class heap {
   void set_stitched(range_id id, bool stitched) noexcept { at(id).stitched = stitched; }
 
   /// Makes the owner's ranges clean whose fence is at most `passed`. True if there were any.
+  /// The rest stop merging with later frees, which could otherwise keep them waiting for ever.
   bool clean_up(owner_id owner, fence_number passed);
 
   /// The longest rows of free ranges that pass the filter, by address. A row is left out if all its
@@ -112,6 +113,10 @@ class heap {
     merge_rule rule = merge_rule::own;
     bool in_use = true;
     std::size_t bytes = 0;
+    /// No range has an earlier fence.
+    fence_number oldest = 0;
+    /// Ranges up to this fence don't merge with later ones.
+    fence_number seal = 0;
     std::array<free_lists, 2> zones;
   };
 
@@ -126,6 +131,7 @@ class heap {
   [[nodiscard]] owner_lists& lists(owner_id owner) const noexcept { return *owners_[index(owner)]; }
   [[nodiscard]] bool passes(range_id id, const range_filter& usable) const;
 
+  static bool merges(const range& freed, const range& neighbour, const owner_lists& owner) noexcept;
   void add_spares(std::size_t count);
   range_id make_range() noexcept;
   void drop_range(range_id id) noexcept;

@@ -44,37 +44,40 @@ fence_number timeline::skip() noexcept {
 }
 
 void timeline::poll() {
-  const fence_number newest = recorded();
-  if (newest <= passed_) return;
+  const fence_number last = recorded();
+  if (last <= passed_) return;
   const driver::relaxed_capture_scope relaxed;
   const auto reached = [this](fence_number wanted) {
-    const mark* const found = covering(wanted, fence_timing::late);
-    if (found == nullptr) return false;
-    const fence_number fence = found->fence.load(std::memory_order_acquire);
-    if (!found->event.has_passed()) return false;
+    const mark& found = covering(wanted);
+    const fence_number fence = found.fence.load(std::memory_order_acquire);
+    if (!found.event.has_passed()) return false;
     set_passed(fence);
     return true;
   };
   // An idle stream takes one query, and one that is stuck takes two.
-  if (reached(newest)) return;
-  while (passed_ + 1 < newest && reached(passed_ + 1)) {
+  if (reached(last)) return;
+  while (passed_ + 1 < last && reached(passed_ + 1)) {
   }
 }
 
 void timeline::set_passed(fence_number fence) noexcept { passed_ = std::max(passed_, fence); }
 
-const timeline::mark* timeline::covering(fence_number fence, fence_timing worst) const noexcept {
-  const mark* best = nullptr;
-  fence_number bound =
-      worst == fence_timing::prompt ? fence_number{last_prompt_} : ~fence_number{0};
+fence_number timeline::newest(fence_timing worst) const noexcept {
+  const fence_number last = recorded();
+  if (worst == fence_timing::late || last <= last_prompt_) return last;
+  fence_number best = 0;
   for (const mark& each : marks_) {
     const fence_number number = each.fence.load(std::memory_order_acquire);
-    if (number >= fence && number <= bound) {
-      best = &each;
-      bound = number;
-    }
+    if (number <= last_prompt_) best = std::max(best, number);
   }
   return best;
+}
+
+const timeline::mark& timeline::covering(fence_number fence) const noexcept {
+  // The distance wraps for an earlier mark, which so loses to any that covers the fence.
+  return *std::ranges::min_element(marks_, {}, [fence](const mark& each) {
+    return each.fence.load(std::memory_order_acquire) - fence;
+  });
 }
 
 }  // namespace millpond

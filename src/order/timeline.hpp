@@ -54,8 +54,11 @@ class timeline {
   void poll();
   void set_passed(fence_number fence) noexcept;
 
-  /// The earliest mark that covers `fence`; null if there is none of that timing or better.
-  [[nodiscard]] const mark* covering(fence_number fence, fence_timing worst) const noexcept;
+  /// The newest fence that has a mark of that timing or better; 0 for none.
+  [[nodiscard]] fence_number newest(fence_timing worst) const noexcept;
+
+  /// The earliest mark that covers a recorded fence.
+  [[nodiscard]] const mark& covering(fence_number fence) const noexcept;
 
  private:
   static constexpr std::size_t recent_marks = 8;

@@ -111,7 +111,7 @@ block pool::find(pool_lock& lock, const need& wanted, const requester& who) {
     search attempt{stock_, lock, wanted, who};
     if (const std::optional<block> found = attempt.run()) {
       if (stock_.budget.pages_created() != pages_before && has_closed_pools()) {
-        lock.without([this] { drain_closed_pools(device_); });
+        lock.without([this] { drain_closed_pools(device_, !moves_pages()); });
       }
       return *found;
     }

@@ -62,8 +62,9 @@ class backing {
 
   virtual void enable_peer_access(device_id peer) = 0;
 
-  /// Whether another thread has released the lock to take or give back memory.
-  [[nodiscard]] virtual bool is_busy() const noexcept { return false; }
+  /// Waits for the threads that have released the lock to take or give back memory. True if they
+  /// changed anything.
+  virtual bool await_others(pool_lock& /*lock*/) { return false; }
 
   /// Null where pages can't be mapped twice. There, `release` may also wait for the device.
   [[nodiscard]] virtual page_mover* mover() noexcept { return nullptr; }

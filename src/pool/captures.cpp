@@ -52,6 +52,7 @@ bool capture_list::collect() {
       ranges_.remove_owner(each->branches.back().owner());
     }
     each = captures_.erase(each);
+    ++graphs_gone_;
   }
   return gained;
 }

@@ -53,10 +53,12 @@ class capture_list {
   bool collect();
 
   [[nodiscard]] std::size_t held_bytes() const noexcept;
+  [[nodiscard]] std::uint64_t graphs_gone() const noexcept { return graphs_gone_; }
 
  private:
   heap& ranges_;
   std::list<capture> captures_;
+  std::uint64_t graphs_gone_ = 0;
 };
 
 }  // namespace millpond

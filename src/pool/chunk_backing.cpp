@@ -1,6 +1,8 @@
 #include "pool/chunk_backing.hpp"
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 
 #include "driver/device.hpp"
 #include "driver/memory.hpp"
@@ -34,23 +36,24 @@ class device_chunks final : public chunk_source {
 
 }  // namespace
 
-/// Marks this thread as being inside the source, with `promised` bytes on their way.
+/// Marks a call as being inside the source, with `promised` bytes on their way.
 class chunk_backing::errand {
  public:
-  errand(chunk_backing& chunks, std::size_t promised) : chunks_{chunks}, promised_{promised} {
-    chunks_.away_.push_back(std::this_thread::get_id());
+  errand(chunk_backing& chunks, std::size_t promised) : chunks_{chunks}, promised_{promised}, number_{++chunks.errands_} {
+    chunks_.away_.push_back(number_);
     chunks_.footprint_.promise(promised_);
   }
   errand(const errand&) = delete;
   errand& operator=(const errand&) = delete;
   ~errand() {
     chunks_.footprint_.settle_promise(promised_);
-    chunks_.away_.erase(std::ranges::find(chunks_.away_, std::this_thread::get_id()));
+    std::erase(chunks_.away_, number_);
   }
 
  private:
   chunk_backing& chunks_;
   std::size_t promised_;
+  std::uint64_t number_;
 };
 
 std::optional<extent> chunk_backing::grow(const need& wanted, std::size_t budget,
@@ -81,6 +84,7 @@ std::optional<extent> chunk_backing::acquire(zone where, std::size_t least, std:
       const std::uintptr_t address = lock.without([&] { return source_->acquire(bytes); });
       const range_id chunk = ranges_.add_region(address, bytes, where, owner_id::clean);
       footprint_.add_page(where, bytes);
+      ++changes_;
       return extent{chunk, address, bytes};
     } catch (const driver::refusal& refusal) {
       why = footprint_.refused(refusal.what());
@@ -108,6 +112,7 @@ void chunk_backing::release(std::size_t keep, pool_lock& lock) {
       lock.without([&] { source_->release(chunk.address, chunk.bytes); });
       ranges_.remove_region(leaving.back());
       footprint_.remove_page(chunk.home, chunk.bytes);
+      ++changes_;
     }
   } catch (...) {
     for (const range_id chunk : leaving) ranges_.give(chunk, owner_id::clean);
@@ -115,9 +120,17 @@ void chunk_backing::release(std::size_t keep, pool_lock& lock) {
   }
 }
 
-bool chunk_backing::is_busy() const noexcept {
-  // A source that calls back into the pool must not wait for itself, or for another that does.
-  return !away_.empty() && std::ranges::find(away_, std::this_thread::get_id()) == away_.end();
+bool chunk_backing::await_others(pool_lock& lock) {
+  using namespace std::chrono_literals;
+  // A user's upstream may be waiting for this thread, or be what called the pool.
+  const auto deadline = std::chrono::steady_clock::now() + 2s;
+  const std::uint64_t last_errand = errands_;
+  const std::uint64_t changes_before = changes_;
+  while (changes_ == changes_before && !away_.empty() && away_.front() <= last_errand &&
+         std::chrono::steady_clock::now() < deadline) {
+    lock.without([] { std::this_thread::sleep_for(100us); });
+  }
+  return changes_ != changes_before;
 }
 
 std::vector<extent> chunk_backing::idle_chunks() const {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <thread>
 #include <vector>
 
 #include "pool/backing.hpp"
@@ -37,7 +36,7 @@ class chunk_backing final : public backing {
   bool add(std::size_t bytes, shortage& why, pool_lock& lock) override;
   void release(std::size_t keep, pool_lock& lock) override;
   void enable_peer_access(device_id peer) override { source_->enable_peer_access(peer); }
-  [[nodiscard]] bool is_busy() const noexcept override;
+  bool await_others(pool_lock& lock) override;
 
  private:
   class errand;
@@ -49,8 +48,11 @@ class chunk_backing final : public backing {
   heap& ranges_;
   footprint& footprint_;
   std::shared_ptr<chunk_source> source_;
-  /// The threads that are inside the source.
-  std::vector<std::thread::id> away_;
+  /// The numbers of the calls that are inside the source, rising.
+  std::vector<std::uint64_t> away_;
+  std::uint64_t errands_ = 0;
+  /// Counts the chunks that came and went.
+  std::uint64_t changes_ = 0;
 };
 
 /// `cuMemAlloc` on one device.

@@ -84,45 +84,37 @@ void pool::free_tracked(CUstream stream, std::uintptr_t address) {
                         not_a_block(address));
   }
   if (free_into_capture(*freed, stream)) return;
-  cover(*freed, stream_name{stream});
-  for (const stream_name& other : freed->other_streams) cover(*freed, other);
+  cover(*freed, {stream_name{stream}, stock_.identity.context_of(stream), freed->born_in});
+  for (const block_user& other : freed->other_users) cover(*freed, other);
   park(*freed);
 }
 
-// Something threw in a free. Nothing is known of the stream, so the block waits for a trim.
+// Something threw in a free, so the block waits for fences that may come later, or for a trim.
 void pool::free_unordered(CUstream stream, std::uintptr_t address) noexcept {
   const pool_lock lock{stock_.lock};
   report_current_exception(reinterpret_cast<void*>(address));
   try {
     tracked_block* const freed = stock_.track(address);
     if (freed == nullptr) return;
-    std::vector<stream_name> users = freed->other_streams;
-    users.emplace_back(stream);
-    for (const stream_name& user : users) {
-      CUcontext context = nullptr;
-      try {
-        context = stock_.identity.context_of(user.handle);
-        // A graph would outlast the trim.
-        if (user.handle != CU_STREAM_LEGACY) {
-          if (const capture* joined = join_capture(user.handle, context)) {
-            freed->uses.add(joined->graph);
-          }
-        }
-      } catch (const cuda_error&) {
-        if (context == nullptr) context = stock_.identity.default_context();
+    std::vector<block_user> users = freed->other_users;
+    users.push_back({stream_name{stream}, stock_.identity.context_of(stream), std::nullopt});
+    for (const block_user& user : users) {
+      if (user.name.handle != CU_STREAM_LEGACY && user.name.is_of_this_thread()) {
+        const capture* const joined = join_capture(user.name.handle, user.context);
+        if (joined != nullptr) freed->uses.add(joined->graph);
       }
-      cover_later(*freed, user, context);
+      cover_later(*freed, user);
     }
     park(*freed);
   } catch (...) {
-    // The block stays live, which is safe.
+    // A graph may be using the block, and would outlast a trim. So it stays live.
     report_current_exception(reinterpret_cast<void*>(address));
   }
 }
 
 // A block that never left its capture needs no fence: the end of the graph covers all its uses.
 bool pool::free_into_capture(tracked_block& freed, CUstream stream) {
-  if (!freed.born_in || !freed.other_streams.empty() || stock_.identity.id_of(stream)) return false;
+  if (!freed.born_in || !freed.other_users.empty() || stock_.identity.id_of(stream)) return false;
   CUcontext context = stock_.identity.context_of(stream);
   capture* const joined = join_capture(stream, context);
   if (joined == nullptr || joined->id != freed.born_in) return false;
@@ -136,32 +128,30 @@ bool pool::free_into_capture(tracked_block& freed, CUstream stream) {
 }
 
 // Makes the block wait for all that is queued on the stream.
-void pool::cover(tracked_block& freed, const stream_name& name) {
-  if (name != stream_name{name.handle}) {
-    // Another thread's default stream, which this one can't reach.
-    return cover_later(freed, name, stock_.identity.default_context());
-  }
-  if (const std::optional<stream_id> id = stock_.identity.id_of(name.handle)) {
-    lane& user = stock_.lane_of(*id, name.handle);
-    const std::lock_guard locked{user.lock};
-    freed.uses.add(user.owe_fence());
-    user.fence(fence_timing::prompt);
+void pool::cover(tracked_block& freed, const block_user& user) {
+  if (!user.name.is_of_this_thread()) return cover_later(freed, user);
+  CUstream stream = user.name.handle;
+  const driver::context_scope scope{user.context};
+  if (const std::optional<stream_id> id = stock_.identity.id_of(stream)) {
+    lane& used_on = stock_.lane_of(*id, stream);
+    const std::lock_guard locked{used_on.lock};
+    freed.uses.add(used_on.owe_fence());
+    used_on.fence(fence_timing::prompt);
     return;
   }
-  CUcontext context = stock_.identity.context_of(name.handle);
-  const capture* const joined = join_capture(name.handle, context);
+  const capture* const joined = join_capture(stream, user.context);
   if (joined != nullptr) freed.uses.add(joined->graph);
   // The stream may also have work on the block from before the capture.
-  if (joined == nullptr || joined->id != freed.born_in) cover_later(freed, name, context);
+  if (joined == nullptr || joined->id != user.got_in) cover_later(freed, user);
 }
 
 // The stream can't be fenced now. If the last lane with its name is ever fenced again, that lane's
 // stream has had the name all along, and so is the one meant. If not, only a trim frees the block.
-void pool::cover_later(tracked_block& freed, const stream_name& name, CUcontext context) {
-  lane* user = stock_.lanes.find_last(name);
-  if (user == nullptr || user->fences.context() != context) user = &stock_.unknown_lane(context);
-  const std::lock_guard locked{user->lock};
-  freed.uses.add(user->owe_fence());
+void pool::cover_later(tracked_block& freed, const block_user& user) {
+  lane* const last = stock_.lanes.find_last(user.name, user.context);
+  lane& debtor = last != nullptr ? *last : stock_.unknown_lane(user.context);
+  const std::lock_guard locked{debtor.lock};
+  freed.uses.add(debtor.owe_fence());
 }
 
 void pool::park(tracked_block& freed) {
@@ -186,13 +176,14 @@ void pool::use_on(const void* pointer, CUstream stream) {
   if (id) stock_.lane_of(*id, stream);
   tracked_block* const shared = stock_.track(address);
   if (shared == nullptr) throw std::invalid_argument{"use_on: " + not_a_block(address)};
-  if (!id) {
-    const capture* const joined = join_capture(stream, stock_.identity.context_of(stream));
-    if (joined != nullptr) shared->uses.add(joined->graph);
+  block_user user{stream_name{stream}, stock_.identity.context_of(stream), std::nullopt};
+  if (const capture* const joined = id ? nullptr : join_capture(stream, user.context)) {
+    shared->uses.add(joined->graph);
+    // Only a block that is no older than the capture can't have been used before it.
+    if (joined->id == shared->born_in) user.got_in = joined->id;
   }
-  const stream_name name{stream};
-  if (std::ranges::find(shared->other_streams, name) == shared->other_streams.end()) {
-    shared->other_streams.push_back(name);
+  if (std::ranges::find(shared->other_users, user) == shared->other_users.end()) {
+    shared->other_users.push_back(user);
   }
 }
 

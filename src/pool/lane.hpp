@@ -21,6 +21,7 @@ struct stream_name {
       : handle{stream},
         thread{stream == CU_STREAM_PER_THREAD ? std::this_thread::get_id() : std::thread::id{}} {}
 
+  [[nodiscard]] bool is_of_this_thread() const noexcept { return *this == stream_name{handle}; }
   friend bool operator==(const stream_name&, const stream_name&) = default;
 
   CUstream handle;
@@ -166,6 +167,8 @@ class alignas(64) lane {
   owner_id owner = owner_id::taken;
   std::size_t declarations = 0;
   std::size_t reported_bytes = 0;
+  /// How far the present search may use its ranges.
+  fence_number usable_fence = 0;
   /// Tells whether it was used between two looks.
   std::uint64_t last_seen = 0;
 };

@@ -13,9 +13,9 @@ lane* lane_directory::find(stream_id id) noexcept {
   return found->second;
 }
 
-lane* lane_directory::find_last(const stream_name& name) const noexcept {
+lane* lane_directory::find_last(const stream_name& name, CUcontext context) const noexcept {
   const auto found = std::find_if(bound_.rbegin(), bound_.rend(),
-                                  [&](const lane* each) { return each->name == name; });
+                                  [&](const lane* each) { return each->name == name && each->fences.context() == context; });
   return found != bound_.rend() ? *found : nullptr;
 }
 
@@ -68,6 +68,12 @@ void lane_directory::advertise(lane& found) noexcept {
   if (present != nullptr && present->direct != nullptr) return;
   slot.handle = handle;
   slot.found.store(&found, std::memory_order_release);
+}
+
+fence_number lane_directory::fences_passed() const noexcept {
+  fence_number count = 0;
+  for (const auto& each : all_) count += each ? each->fences.passed() : 0;
+  return count;
 }
 
 std::uint64_t lane_directory::events_recorded() const noexcept {

@@ -28,7 +28,7 @@ class lane_directory {
   /// Null if the stream has none.
   [[nodiscard]] lane* find(stream_id id) noexcept;
   /// The lane of the newest stream that had this name. That stream may be gone.
-  [[nodiscard]] lane* find_last(const stream_name& name) const noexcept;
+  [[nodiscard]] lane* find_last(const stream_name& name, CUcontext context) const noexcept;
   /// Null for an owner that is no lane.
   [[nodiscard]] lane* owner_of(const range& free) const noexcept;
 
@@ -41,6 +41,7 @@ class lane_directory {
 
   /// The lanes that have a stream, oldest first.
   [[nodiscard]] const std::vector<lane*>& bound() const noexcept { return bound_; }
+  [[nodiscard]] fence_number fences_passed() const noexcept;
   [[nodiscard]] std::uint64_t events_recorded() const noexcept;
 
  private:

@@ -61,8 +61,10 @@ void for_each_closed(const std::optional<device_id>& device, Visit visit) noexce
 }  // namespace
 
 open_pool::open_pool(const pool_settings& settings, const backing_factory& make_backing)
-    : pool_{std::make_shared<pool>(settings, make_backing)} {
-  drain_closed_pools(settings.device);
+{
+  driver::load();
+  pool_ = std::make_shared<pool>(settings, make_backing);
+  drain_closed_pools(settings.device, true);
   const std::lock_guard lock{the_list().mutex};
   the_list().members.push_back({pool_});
 }
@@ -92,15 +94,19 @@ std::size_t open_pool::trim(std::size_t keep) const {
 
 void trim_neighbours(const pool& asking, pool::effort how) {
   for (const member& each : members_on(asking.device())) {
-    if (each.core.get() != &asking) trim_member(each, how);
+    try {
+      if (each.core.get() != &asking) trim_member(each, how);
+    } catch (...) {
+      report_current_exception();
+    }
   }
 }
 
 bool has_closed_pools() noexcept { return closed_count.load(std::memory_order_relaxed) != 0; }
 
-void drain_closed_pools(const std::optional<device_id>& device) noexcept {
-  for_each_closed(device, [](const member& each) {
-    if (each.core->releases_without_waiting()) trim_member(each, pool::effort::at_once);
+void drain_closed_pools(const std::optional<device_id>& device, bool also_chunks) noexcept {
+  for_each_closed(device, [=](const member& each) {
+    if (also_chunks || each.core->moves_pages()) trim_member(each, pool::effort::at_once);
   });
 }
 

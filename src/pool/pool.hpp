@@ -15,7 +15,7 @@ class pool : public std::enable_shared_from_this<pool> {
   pool(const pool_settings& settings, const backing_factory& make_backing)
       : stock_{settings, make_backing}, device_{settings.device} {}
 
-  /// A block for work queued on the stream from now on.
+  /// A block for work queued on the stream from now on. Not for a host-ordered pool.
   [[gnu::always_inline]] void* allocate(CUstream stream, std::size_t bytes, std::size_t alignment) {
     if (bytes - 1 >= block::max_bytes || alignment > block::max_bytes || driver::closed())
         [[unlikely]] {
@@ -70,6 +70,7 @@ class pool : public std::enable_shared_from_this<pool> {
   [[nodiscard]] pool_usage usage();
   void reset_peak();
   void reserve(std::size_t bytes);
+  /// Only for a pool of a device.
   void enable_peer_access(device_id peer);
 
   enum class effort {
@@ -87,7 +88,7 @@ class pool : public std::enable_shared_from_this<pool> {
   /// It can still be trimmed, and must be until it holds nothing.
   void close();
   [[nodiscard]] bool is_empty();
-  [[nodiscard]] bool releases_without_waiting() const noexcept { return stock_.mover != nullptr; }
+  [[nodiscard]] bool moves_pages() const noexcept { return stock_.mover != nullptr; }
 
   /// Fences a stream that the caller was given and that doesn't capture, if it has a lane here.
   void fence(stream_id id);
@@ -134,8 +135,8 @@ class pool : public std::enable_shared_from_this<pool> {
   void free_tracked(CUstream stream, std::uintptr_t address);
   void free_unordered(CUstream stream, std::uintptr_t address) noexcept;
   bool free_into_capture(tracked_block& freed, CUstream stream);
-  void cover(tracked_block& freed, const stream_name& name);
-  void cover_later(tracked_block& freed, const stream_name& name, CUcontext context);
+  void cover(tracked_block& freed, const block_user& user);
+  void cover_later(tracked_block& freed, const block_user& user);
   void park(tracked_block& freed);
   capture* join_capture(CUstream stream, CUcontext context);
 

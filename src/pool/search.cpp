@@ -1,7 +1,6 @@
 #include "pool/search.hpp"
 
 #include <algorithm>
-#include <thread>
 
 #include "driver/scopes.hpp"
 
@@ -13,7 +12,7 @@ constexpr std::size_t loan_bytes = 2 * mib;
 // A cache up to this size is worth more than the large ranges that small blocks would borrow.
 constexpr std::size_t modest_cache_bytes = 32 * mib;
 // Other threads can keep freeing, and taking what this one has waited for.
-constexpr int most_host_waits = 4096;
+constexpr int most_rounds = 4096;
 
 }  // namespace
 
@@ -69,22 +68,24 @@ search::result search::instead_of_failing() {
     why_.reason = stock_.budget.reason_beyond_capacity();
     return std::nullopt;
   }
-  for (int round = 0; round < most_host_waits; ++round) {
+  const bool has_chunks = stock_.mover == nullptr;
+  for (int round = 0; round < most_rounds; ++round) {
     adopt_parked();
     std::vector<extent> runs = stock_.ranges.runs(0, usable(waits));
     if (result found = from_runs(runs)) return found;
-    if (stock_.mover == nullptr) {
-      stock_.collect();
-      stock_.memory->release(0, lock_);
-      runs = stock_.ranges.runs(0, usable(waits));
-      if (result found = from_runs(runs)) return found;
-    }
+    if (has_chunks) stock_.collect();
+    const std::size_t held_before = stock_.budget.held();
+    const std::uint64_t progress_before = stock_.progress();
+    if (has_chunks) stock_.memory->release(0, lock_);
     if (result found = move_pages(std::move(runs), 0, waits)) return found;
 
-    if (stock_.memory->is_busy()) {
-      lock_.without([] { std::this_thread::sleep_for(std::chrono::microseconds{100}); });
-      --round;
-    } else if ((who_.can_wait && stock_.mover != nullptr) || !stock_.await_fence(lock_)) {
+    // Over chunks the lock has been released, so others may have changed things meanwhile. And
+    // there, unlike with pages that move, a stream's wait doesn't make a pending chunk any use.
+    const bool changed = has_chunks && (stock_.budget.held() != held_before ||
+                                        stock_.progress() != progress_before);
+    const bool awaits_fences = has_chunks || !who_.can_wait;
+    if (!changed && !stock_.memory->await_others(lock_) &&
+        !(awaits_fences && stock_.await_fence(lock_))) {
       break;
     }
     flush_own(0);
@@ -205,17 +206,21 @@ void search::wait_for(const hold& uses) {
   for (const ticket& use : uses.tickets()) {
     if (use.has_passed()) continue;
     const driver::context_scope scope{who_.caller->fences.context()};
-    use.fences->covering(use.fence, fence_timing::late)->event.hold_back(who_.caller->name.handle);
+    use.fences->covering(use.fence).event.hold_back(who_.caller->name.handle);
   }
 }
 
+// Lanes record fences without the pool's lock, and a walk over the heap needs one answer for each
+// range. So the filter goes by what they had recorded when it was made.
 range_filter search::usable(patience waits) const {
-  if (!who_.can_wait) waits.reset();
-  return [this, waits](const range& each) {
+  for (lane* each : stock_.lanes.bound()) {
+    const bool may_wait = waits && who_.can_wait;
+    each->usable_fence = std::max(each->fences.passed(), may_wait ? each->fences.newest(*waits) : 0);
+  }
+  return [this](const range& each) {
     if (each.owner == owner_id::clean || each.owner == who_.own) return true;
     const lane* const other = stock_.lanes.owner_of(each);
-    return other != nullptr && (each.fence <= other->fences.passed() ||
-                                (waits && other->fences.covering(each.fence, *waits) != nullptr));
+    return other != nullptr && each.fence <= other->usable_fence;
   };
 }
 

@@ -42,11 +42,14 @@ bool stock::collect(const lane* except) {
     if (has_ranges || !parked.empty()) each->fences.poll();
     if (has_ranges) gained |= ranges.clean_up(each->owner, each->fences.passed());
   }
-  return gained | (std::erase_if(parked, [this](const parked_block& block) {
-                     const bool ended = block.uses.has_ended();
-                     if (ended) release(block.range, owner_id::clean, 0);
-                     return ended;
-                   }) != 0);
+  if (parked.empty() || progress_seen_by_parked_ == progress()) return gained;
+  progress_seen_by_parked_ = progress();
+  const auto release_if_ended = [this](const parked_block& block) {
+    const bool ended = block.uses.has_ended();
+    if (ended) release(block.range, owner_id::clean, 0);
+    return ended;
+  };
+  return std::erase_if(parked, release_if_ended) != 0 || gained;
 }
 
 bool stock::await_fence(pool_lock& held) {
@@ -71,7 +74,7 @@ bool stock::await_fence(pool_lock& held) {
 
   const lane_pin pinned{*best};
   const timeline::mark& next =
-      *best->fences.covering(best->fences.passed() + 1, fence_timing::late);
+      best->fences.covering(best->fences.passed() + 1);
   const fence_number fence = next.fence;
   held.without([&] {
     const driver::relaxed_capture_scope relaxed;

@@ -22,11 +22,22 @@ struct pool_settings {
   bool host_ordered = false;
 };
 
+/// A stream whose work a block's free must cover.
+struct block_user {
+  friend bool operator==(const block_user&, const block_user&) = default;
+
+  stream_name name;
+  /// The stream's; it tells whose a default-stream handle is.
+  CUcontext context = nullptr;
+  /// The capture that it was in when it got the block, so that all its uses are in that graph.
+  std::optional<std::uint64_t> got_in;
+};
+
 /// A live block that is in no lane: its free must do more than one stream's fence, or its lane
 /// has been retired.
 struct tracked_block {
   block entry;
-  std::vector<stream_name> other_streams;
+  std::vector<block_user> other_users;
   hold uses;
   /// The capture that it was allocated in, which then had the only right to it.
   std::optional<std::uint64_t> born_in;
@@ -95,6 +106,11 @@ class stock {
   /// `except`, which can use them as they are. True if there was any.
   bool collect(const lane* except = nullptr);
 
+  /// Rises whenever a fence is found to have passed, or a graph to be gone.
+  [[nodiscard]] std::uint64_t progress() const noexcept {
+    return lanes.fences_passed() + captures.graphs_gone();
+  }
+
   /// Waits, without the lock, for one more fence to pass. False if none is pending.
   bool await_fence(pool_lock& held);
 
@@ -141,6 +157,7 @@ class stock {
   /// As the lanes last reported it. Frees into a cache aren't seen, so it can be too high.
   std::size_t lanes_used_bytes_ = 0;
   std::size_t tracked_bytes_ = 0;
+  std::uint64_t progress_seen_by_parked_ = 0;
   std::size_t old_lanes_ = 0;
   std::size_t lanes_before_retiring_ = 0;
 };

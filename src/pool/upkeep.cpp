@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "driver/device.hpp"
 #include "pool/neighbours.hpp"
@@ -81,14 +82,8 @@ std::size_t pool::trim(std::size_t keep, effort how) {
 // The one way to learn of streams that may be gone, and to hasten the end of a graph's launches.
 void pool::synchronize_contexts(pool_lock& lock) {
   std::vector<ticket> covered;
-  std::vector<CUcontext> contexts;
-  covered.reserve(stock_.lanes.bound().size());
-  contexts.reserve(stock_.lanes.bound().size() + 1);
-  const auto add_context = [&](CUcontext context) {
-    if (std::ranges::find(contexts, context) == contexts.end()) contexts.push_back(context);
-  };
-
-  if (stock_.usage().graph_bytes != 0) add_context(stock_.identity.default_context());
+  std::set<CUcontext> contexts;
+  if (stock_.usage().graph_bytes != 0) contexts.insert(stock_.identity.default_context());
   for (lane* each : stock_.lanes.bound()) {
     const std::lock_guard locked{each->lock};
     const fence_number issued = each->fences.next() - 1;
@@ -96,7 +91,7 @@ void pool::synchronize_contexts(pool_lock& lock) {
     const bool has_gap = issued > std::max(each->fences.recorded(), each->fences.passed());
     if (!each->lacks_fence() && !has_gap) continue;
     covered.push_back({&each->fences, each->assume_fence()});
-    add_context(each->fences.context());
+    contexts.insert(each->fences.context());
   }
   lock.without([&] {
     for (CUcontext context : contexts) driver::synchronize(context);
@@ -107,7 +102,9 @@ void pool::synchronize_contexts(pool_lock& lock) {
 
 void pool::close() {
   const pool_lock lock{stock_.lock};
+  std::set<CUcontext> contexts{stock_.identity.default_context()};
   for (lane* each : stock_.lanes.bound()) {
+    if (!device_) contexts.insert(each->fences.context());
     each->declarations = 0;
     update_trust(*each);
     const std::lock_guard locked{each->lock};
@@ -119,9 +116,7 @@ void pool::close() {
   // Any stream may still be working on a block that was never freed.
   while (!stock_.tracked.empty()) {
     tracked_block& left = stock_.tracked.begin()->second;
-    lane& unknown = stock_.unknown_lane(stock_.identity.default_context());
-    const std::lock_guard locked{unknown.lock};
-    left.uses.add(unknown.owe_fence());
+    for (CUcontext context : contexts) cover_later(left, {stream_name{}, context, std::nullopt});
     park(left);
   }
 }

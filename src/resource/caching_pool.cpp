@@ -46,7 +46,6 @@ class upstream_chunks final : public chunk_source {
 };
 
 pool_settings settings_for(const erased_resource& upstream, const caching_pool_options& options) {
-  driver::load();
   const bool host_ordered = upstream.access() != memory_access::device;
   std::optional<device_id> device = options.device ? options.device : upstream.device();
   if (!device && !host_ordered) device = current_device();

@@ -120,6 +120,7 @@ TEST_P(graph_memory, a_captured_block_outlives_its_graph_until_it_is_freed) {
     launch(record(pool, stream, [&] { output = take(pool, stream, bytes); }));
     pool.trim();
     rival_overwrites(pool, bytes);
+    synchronize();
     give_back(pool, stream, output);
     EXPECT_GE(rival_overwrites(pool, bytes), limit - allowance(1) - 4 * mib);
   });
