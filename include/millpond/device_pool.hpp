@@ -74,7 +74,8 @@ class MILLPOND_EXPORT device_pool : public resource_base<device_pool> {
 
   /// Says that `stream` also uses the live block at `pointer`, before or after this call. The
   /// block's free then covers the work queued on `stream` too, so the stream must live until that
-  /// free, and must not begin a capture during it. Null is ignored. Throws `std::invalid_argument` for any other pointer that is no block.
+  /// free, and must not begin a capture during it. Null is ignored. Throws `std::invalid_argument`
+  /// for any other pointer that is no block.
   void use_on(const void* pointer, stream_ref stream);
 
   /// Promises that `stream` outlives the declaration, and that it captures only under

@@ -34,7 +34,7 @@ void block_table::rebuild(std::size_t places) {
   most_ = bytes <= 256 * kib ? places / 4 : places / 8 * 5;
   size_ = 0;
   for (std::size_t place = 0; place < old_places; ++place) {
-    if (old[place].key != 0) insert(old[place]);
+    if (!old[place].is_empty()) insert(old[place]);
   }
 }
 

@@ -12,24 +12,45 @@
 namespace millpond {
 
 /// All that the warm path needs of a block, so that it never reads the heap.
-struct block {
+class block {
+ public:
   static constexpr std::size_t max_bytes = std::size_t{0xffff'ffff} * unit_bytes;
-  static constexpr std::size_t max_excess = (std::size_t{1} << 20) - 1;
-  static constexpr std::uint64_t key_mask = (std::uint64_t{1} << 42) - 1;
 
-  [[nodiscard]] std::uintptr_t address() const noexcept { return std::uintptr_t{key} * unit_bytes; }
+  /// Marks an empty place in the table.
+  block() = default;
+  /// `bytes` is less than 1 MiB above `requested`, and `address` is below 2^50.
+  block(std::uintptr_t address, std::size_t bytes, std::size_t requested, bool coarse,
+        range_id taken) noexcept
+      : units{static_cast<std::uint32_t>(bytes / unit_bytes)},
+        range{taken},
+        word_{address / unit_bytes << key_shift | (coarse ? coarse_bit : 0) | (bytes - requested)} {
+  }
+
+  [[nodiscard]] std::uintptr_t address() const noexcept {
+    return (word_ >> key_shift) * unit_bytes;
+  }
   [[nodiscard]] std::size_t bytes() const noexcept { return std::size_t{units} * unit_bytes; }
-
-  /// The address in units; 0 marks an empty place in the table.
-  std::uint64_t key : 42;
+  [[nodiscard]] std::size_t excess() const noexcept { return word_ & (cached_bit - 1); }
+  [[nodiscard]] std::size_t requested() const noexcept { return bytes() - excess(); }
+  [[nodiscard]] bool is_empty() const noexcept { return word_ == 0; }
   /// Whether it lies in the large zone's pages.
-  std::uint64_t coarse : 1;
+  [[nodiscard]] bool is_coarse() const noexcept { return (word_ & coarse_bit) != 0; }
   /// Whether it has been freed into a cache.
-  std::uint64_t cached : 1;
-  /// Its bytes beyond those requested.
-  std::uint64_t excess : 20;
-  std::uint32_t units;
-  range_id range;
+  [[nodiscard]] bool is_cached() const noexcept { return (word_ & cached_bit) != 0; }
+
+  void set_cached() noexcept { revive(cached_bit); }
+  void revive(std::size_t excess) noexcept { word_ = (word_ & ~(coarse_bit - 1)) | excess; }
+
+  std::uint32_t units = 0;
+  range_id range = range_id::none;
+
+ private:
+  // Not bit-fields, whose partial stores stall the load that follows.
+  static constexpr std::uint64_t cached_bit = std::uint64_t{1} << 20;
+  static constexpr std::uint64_t coarse_bit = std::uint64_t{1} << 21;
+  static constexpr unsigned key_shift = 22;
+
+  std::uint64_t word_ = 0;
 };
 static_assert(sizeof(block) == 16);
 
@@ -42,18 +63,27 @@ class block_table {
 
   /// Null for any address that doesn't start a block. Valid until the table changes.
   [[nodiscard]] block* find(std::uintptr_t address) noexcept {
-    for (std::size_t place = home_of(address / unit_bytes);; place = (place + 1) & mask_) {
+    for (std::size_t place = home_of(address);; place = (place + 1) & mask_) {
       block& each = places_[place];
       if (each.address() == address) [[likely]] {
         return &each;
       }
-      if (each.key == 0) return nullptr;
+      if (each.is_empty()) return nullptr;
     }
+  }
+
+  /// For a block that is known to be there.
+  [[nodiscard]] block& at(std::uintptr_t address) noexcept {
+    std::size_t place = home_of(address);
+    while (places_[place].address() != address) [[unlikely]] {
+        place = (place + 1) & mask_;
+      }
+    return places_[place];
   }
 
   /// Starts to load the place of `address`. It is harmless if the table moves meanwhile.
   void prefetch(std::uintptr_t address) const noexcept {
-    const std::uintptr_t place = base_ + home_of(address / unit_bytes) * sizeof(block);
+    const std::uintptr_t place = base_ + home_of(address) * sizeof(block);
     __builtin_prefetch(reinterpret_cast<const void*>(place), 1);
   }
 
@@ -66,16 +96,17 @@ class block_table {
 
   /// After `prepare`.
   block& insert(const block& added) noexcept {
-    std::size_t place = home_of(added.key);
-    while (places_[place].key != 0) place = (place + 1) & mask_;
+    std::size_t place = home_of(added.address());
+    while (!places_[place].is_empty()) place = (place + 1) & mask_;
     ++size_;
     return places_[place] = added;
   }
 
   void erase(block& erased) noexcept {
     auto hole = static_cast<std::size_t>(&erased - places_.get());
-    for (std::size_t next = (hole + 1) & mask_; places_[next].key != 0; next = (next + 1) & mask_) {
-      if (((next - home_of(places_[next].key)) & mask_) >= ((next - hole) & mask_)) {
+    for (std::size_t next = (hole + 1) & mask_; !places_[next].is_empty();
+         next = (next + 1) & mask_) {
+      if (((next - home_of(places_[next].address())) & mask_) >= ((next - hole) & mask_)) {
         places_[hole] = places_[next];
         hole = next;
       }
@@ -87,7 +118,7 @@ class block_table {
   template <class Visit>
   void for_each(Visit visit) const {
     for (std::size_t place = 0; place <= mask_; ++place) {
-      if (places_[place].key != 0) visit(places_[place]);
+      if (!places_[place].is_empty()) visit(places_[place]);
     }
   }
 
@@ -101,9 +132,9 @@ class block_table {
     void operator()(block* places) const noexcept { std::free(places); }
   };
 
-  [[nodiscard]] std::size_t home_of(std::uint64_t key) const noexcept {
+  [[nodiscard]] std::size_t home_of(std::uintptr_t address) const noexcept {
     constexpr std::uint64_t golden_ratio = 0x9e37'79b9'7f4a'7c15;
-    return key * golden_ratio >> shift_;
+    return address / unit_bytes * golden_ratio >> shift_;
   }
 
   void rebuild(std::size_t places);

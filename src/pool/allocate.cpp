@@ -36,10 +36,13 @@ void* pool::allocate_idle(CUstream stream, std::size_t bytes, std::size_t alignm
 
 void* pool::allocate_from_heap(lane& own, const need& wanted) {
   if (stock_.lock.try_lock()) {
-    const std::lock_guard shared{stock_.lock, std::adopt_lock};
+    const pool_lock shared{stock_.lock, std::adopt_lock};
+    lane_lock locked{own.lock, std::adopt_lock};
+    if (wanted.where() == zone::large) stock_.tidy_for_large(own);
     const range_id found = stock_.best_fit(own.owner, wanted.where(), wanted.padded_bytes());
-    if (found != range_id::none) {
-      const std::lock_guard locked{own.lock, std::adopt_lock};
+    if (found == range_id::none) {
+      locked.release();
+    } else {
       own.prepare();
       const extent place = stock_.place_in(found, wanted);
       own.add_live(
@@ -70,7 +73,7 @@ void* pool::allocate_slowly(lane& own, const need& wanted, bool stream_ordered) 
   const bool contended = !stock_.lock.try_lock();
   if (contended) stock_.lock.lock();
   pool_lock lock{stock_.lock, std::adopt_lock};
-  if (contended && wanted.where() == zone::small) stock_.budget.note_contention(wanted.bytes);
+  if (contended) stock_.budget.note_contention(std::min(wanted.bytes, large_bytes));
   const block found = find(lock, wanted, who);
 
   const std::lock_guard relocked{own.lock};
@@ -98,7 +101,7 @@ void* pool::allocate_in_capture(CUstream stream, const need& wanted) {
   tracked_block& born = stock_.track(find(lock, wanted, who));
   born.uses = std::move(uses);
   if (joined != nullptr) born.born_in = joined->id;
-  stock_.budget.note_live(stock_.used_bytes());
+  stock_.budget.note_live(stock_.live_bytes());
   return reinterpret_cast<void*>(born.entry.address());
 }
 
@@ -117,7 +120,7 @@ block pool::find(pool_lock& lock, const need& wanted, const requester& who) {
     }
     // The last round only looks at what the one before it brought.
     if (attempt.why().reason == out_of_memory_reason::limit || how == effort::synchronize ||
-        stock_.used_bytes() + wanted.bytes > stock_.budget.capacity()) {
+        stock_.live_bytes() + wanted.bytes > stock_.budget.capacity()) {
       fail(wanted.requested, attempt.why());
     }
     lock.without([&] { trim_neighbours(*this, how); });

@@ -22,10 +22,6 @@ class block_cache {
 
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
-  [[nodiscard]] bool has_any(std::size_t least_units) const noexcept {
-    return used_.next_used(classes::of(least_units)) != classes::none;
-  }
-
   /// Fences never fall from one call to the next. If it throws, nothing has changed.
   void push(std::uintptr_t address, std::uint32_t units, fence_number fence) {
     if (spares_ == 0) [[unlikely]] {
@@ -40,15 +36,19 @@ class block_cache {
     ++size_;
   }
 
-  /// An aligned block of `units` to `most_units`, or null. It is valid until the next `push`.
-  const item* pop(std::size_t units, std::size_t most_units, std::size_t alignment) noexcept {
+  /// An aligned block of `units`, or of more if `accepts(more)`; or null. It is valid until the
+  /// next `push`.
+  template <class Accepts>
+  const item* pop(std::size_t units, std::size_t alignment, Accepts accepts) noexcept {
     std::size_t size = classes::of(units);
-    size = used_.next_used(size + (items_[heads_[size]].units < units ? 1 : 0));
-    const std::uint32_t index = heads_[size];
-    item& found = items_[index];
-    if (found.units - units > most_units - units || (found.address & (alignment - 1)) != 0) {
-      return nullptr;
+    std::uint32_t index = heads_[size];
+    if (items_[index].units != units) {
+      size = used_.next_used(size + (items_[index].units < units ? 1 : 0));
+      index = heads_[size];
+      if (index == 0 || !accepts(items_[index].units - units)) return nullptr;
     }
+    item& found = items_[index];
+    if ((found.address & (alignment - 1)) != 0) return nullptr;
     heads_[size] = found.next;
     used_.mark_unused_if(found.next == 0, size);
     recycle(index);

@@ -39,7 +39,8 @@ class device_chunks final : public chunk_source {
 /// Marks a call as being inside the source, with `promised` bytes on their way.
 class chunk_backing::errand {
  public:
-  errand(chunk_backing& chunks, std::size_t promised) : chunks_{chunks}, promised_{promised}, number_{++chunks.errands_} {
+  errand(chunk_backing& chunks, std::size_t promised)
+      : chunks_{chunks}, promised_{promised}, number_{++chunks.errands_} {
     chunks_.away_.push_back(number_);
     chunks_.footprint_.promise(promised_);
   }

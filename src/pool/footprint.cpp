@@ -1,19 +1,22 @@
 #include "pool/footprint.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace millpond {
 namespace {
 
-// The slack over the peak of live bytes, in 1/1024.
-constexpr std::size_t base_slack = 32;
-constexpr std::size_t most_earned_slack = 72;
-constexpr std::size_t fixed_slack = 20 * mib;
+// The slack over the peak of live bytes: a share in 1/1024, and bytes.
+constexpr std::size_t base_slack = 38;
+constexpr std::size_t reserve_slack = 6;
+constexpr std::size_t most_earned_slack = 66;
+constexpr std::size_t base_slack_bytes = 8 * mib;
+constexpr std::size_t reserve_slack_bytes = 12 * mib;
 
-// Setting a peak takes some hundred moves. A program that moves far more is in a loop that doesn't
-// settle, and earns slack until it does.
-constexpr std::size_t unrewarded_moves = 1024;
+// Setting a peak takes up to a few thousand moves. A program that moves far more is in a loop that
+// doesn't settle, and earns slack until it does.
+constexpr std::size_t unrewarded_moves = 4096;
 constexpr std::size_t moves_per_slack = 16;
 
 constexpr std::size_t most_contended_bytes_per_lane = 96 * mib;
@@ -29,12 +32,14 @@ footprint::footprint(const footprint_bounds& bounds)
   share_out();
 }
 
-std::size_t footprint::slack(std::size_t live) const noexcept {
+std::size_t footprint::slack(std::size_t live, bool with_reserve) const noexcept {
   const std::size_t peak = std::max(peak_live_, live);
   const std::size_t earned =
       std::min(surplus(recent_moves_, unrewarded_moves) / moves_per_slack, most_earned_slack);
-  return surplus(peak + peak / 1024 * (base_slack + earned) + fixed_slack + contended_bytes_,
-                 held() + promised_);
+  const std::size_t share = base_slack + earned + (with_reserve ? reserve_slack : 0);
+  const std::size_t bytes =
+      base_slack_bytes + contended_bytes_ + (with_reserve ? reserve_slack_bytes : 0);
+  return surplus(peak + peak / 1024 * share + bytes, held() + promised_);
 }
 
 std::size_t footprint::room(std::size_t wanted, std::size_t available, shortage& why) noexcept {
@@ -72,7 +77,10 @@ void footprint::remove_page(zone where, std::size_t bytes) noexcept {
   share_out();
 }
 
-void footprint::note_live(std::size_t live) noexcept { peak_live_ = std::max(peak_live_, live); }
+void footprint::note_live(std::size_t live) noexcept {
+  if (live <= peak_live_) return;
+  if (std::bit_floor(std::exchange(peak_live_, live)) != std::bit_floor(live)) share_out();
+}
 
 void footprint::note_moves(std::size_t pages) noexcept {
   pages_moved_ += pages;
@@ -84,6 +92,10 @@ void footprint::note_contention(std::size_t bytes) noexcept {
   if (contended_bytes_ >= most) return;
   contended_bytes_ = std::min(contended_bytes_ + bytes, most);
   share_out();
+}
+
+void footprint::set_rivalry(bool rivalry) noexcept {
+  if (std::exchange(rivalry_, rivalry) != rivalry) share_out();
 }
 
 void footprint::set_sharers(std::size_t lanes) noexcept {
@@ -110,6 +122,9 @@ void footprint::share_out() noexcept {
 
   const std::size_t pinned = std::min(ceiling, std::max(held() / 8, 128 * mib) + 8 * bonus) / lanes;
   allowance_.pinned_bytes = pinned;
+  allowance_.small_bytes = 6 * mib + contended_bytes_ / lanes;
+  allowance_.large_bytes =
+      rivalry_ && !is_contended() ? 0 : std::bit_floor(std::max(peak_live_ / 32, 8 * mib));
   allowance_.unfenced_bytes =
       std::min(ceiling / 2, std::max(held() / 64, 16 * mib) + bonus) / lanes;
   allowance_.excess_bytes = std::min(ceiling / 2, 6 * mib + bonus) / lanes;

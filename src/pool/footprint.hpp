@@ -21,6 +21,10 @@ struct alignas(64) allowance {
   relaxed<std::size_t> pinned_bytes;
   /// What one unfenced block counts as pinning, by the zone of its pages.
   std::array<relaxed<std::size_t>, 2> toll;
+  /// A lane gives its large blocks back to the heap once they exceed this.
+  relaxed<std::size_t> large_bytes;
+  /// Small blocks that it may keep while the pool grows, besides a share of its live ones.
+  relaxed<std::size_t> small_bytes;
   /// Bytes that a lane may hand out beyond those requested, to make a cached block do.
   relaxed<std::size_t> excess_bytes;
 };
@@ -58,8 +62,9 @@ class footprint {
   [[nodiscard]] std::uint64_t pages_created() const noexcept { return pages_created_; }
   [[nodiscard]] std::uint64_t pages_moved() const noexcept { return pages_moved_; }
 
-  /// How far the pool may grow freely, if `live` bytes are about to be in use.
-  [[nodiscard]] std::size_t slack(std::size_t live) const noexcept;
+  /// How far the pool may grow freely, if `live` bytes are about to be in use. The last part of
+  /// that is kept for what would otherwise mix the zones.
+  [[nodiscard]] std::size_t slack(std::size_t live, bool with_reserve) const noexcept;
 
   /// The most that it can take now, given what the source has left. Where that is less than
   /// `wanted`, `why` is set.
@@ -79,6 +84,10 @@ class footprint {
   void note_moves(std::size_t pages) noexcept;
   /// A thread had to wait for the pool's lock to get `bytes`.
   void note_contention(std::size_t bytes) noexcept;
+  /// Whether several streams are taking large blocks. Each such free is then fenced at once, so
+  /// that the others can have it.
+  void set_rivalry(bool rivalry) noexcept;
+  [[nodiscard]] bool is_contended() const noexcept { return contended_bytes_ != 0; }
   /// The lanes that may leave frees unfenced.
   void set_sharers(std::size_t lanes) noexcept;
 
@@ -100,6 +109,7 @@ class footprint {
   std::size_t available_;
   std::size_t peak_held_ = 0;
   std::size_t peak_live_ = 0;
+  bool rivalry_ = false;
   std::size_t sharers_ = 0;
   std::size_t recent_moves_ = 0;
   std::size_t contended_bytes_ = 0;

@@ -26,13 +26,14 @@ void pool::settle(lane& own, lane_lock locked) noexcept {
   try {
     if (!own.fence(fence_timing::prompt)) return;
     const bool overfull = stock_.host_ordered || own.cached().size() > most_cached_blocks;
+    const bool hoards = own.hoards(stock_.budget.per_lane());
     const bool of_age = own.is_young() && own.fences.next() > own.comes_of_age;
-    if (!overfull && !of_age && !own.cached().has_any(large_bytes / unit_bytes)) return;
+    if (!overfull && !of_age && !hoards) return;
     // If the lock is busy, its holder or a later call takes the blocks.
     if (!stock_.lock.try_lock()) return;
     const std::lock_guard shared{stock_.lock, std::adopt_lock};
     if (of_age) stock_.set_young(own, false);
-    stock_.flush(own, overfull ? 0 : large_bytes);
+    if (overfull || hoards) stock_.flush(own, overfull ? 0 : large_bytes);
   } catch (...) {
     // The blocks stay unfenced, so only this stream can have them.
     report_current_exception();

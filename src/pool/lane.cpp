@@ -35,7 +35,7 @@ void lane::set_young(bool young) noexcept {
 std::vector<block> lane::list_live() const {
   std::vector<block> live;
   blocks_.for_each([&](const block& each) {
-    if (each.cached == 0) live.push_back(each);
+    if (!each.is_cached()) live.push_back(each);
   });
   return live;
 }

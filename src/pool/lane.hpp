@@ -37,42 +37,55 @@ class alignas(64) lane {
  public:
   /// A cached block for the request, now live; or 0.
   std::uintptr_t reuse(const need& wanted, const allowance& allowed) noexcept {
-    const bool generous = excess_bytes_ < allowed.excess_bytes + used_bytes_ / 128;
     const std::size_t units = wanted.bytes / unit_bytes;
-    const std::size_t tolerance =
-        std::min(units >> (generous ? 3 : 7), block::max_excess / unit_bytes);
-    const block_cache::item* const found = cache_.pop(units, units + tolerance, wanted.alignment);
+    const block_cache::item* const found =
+        cache_.pop(units, wanted.alignment, [&](std::size_t more) {
+          // Seldom reached by a program that repeats its sizes.
+          constexpr std::size_t large_units = large_bytes / unit_bytes;
+          if (units >= large_units) return more <= std::min(units / 128, large_units - 1);
+          const bool generous = excess_bytes_ < allowed.excess_bytes + live_[0] / 128;
+          return more <= units >> (generous ? 3 : 7) && units + more < large_units;
+        });
     if (found == nullptr) return 0;
 
-    block& reused = *blocks_.find(found->address);
-    const std::size_t unfenced = found->fence == fences.next() ? 1 : 0;
-    unfenced_bytes_ -= unfenced * reused.bytes();
-    unfenced_blocks_[reused.coarse] -= unfenced;
-    cached_bytes_ -= reused.bytes();
-    reused.cached = 0;
-    reused.excess = (reused.bytes() - wanted.requested) & block::max_excess;
-    count_as_live(reused);
-    return found->address;
+    const std::uintptr_t address = found->address;
+    const std::size_t bytes = std::size_t{found->units} * unit_bytes;
+    const std::size_t unfenced = found->fence == fences.next() ? ~std::size_t{0} : 0;
+    block& reused = blocks_.at(address);
+    reused.revive(bytes - wanted.requested);
+    unfenced_bytes_ -= unfenced & bytes;
+    unfenced_blocks_[reused.is_coarse()] += unfenced;
+    cached_[is_large(bytes)] -= bytes;
+    live_[is_large(bytes)] += wanted.requested;
+    excess_bytes_ += bytes - wanted.requested;
+    return address;
   }
 
   /// Null unless `address` starts a live block of this lane.
   [[nodiscard]] block* find_live(std::uintptr_t address) noexcept {
     block* const found = blocks_.find(address);
-    return found != nullptr && found->cached == 0 ? found : nullptr;
+    return found != nullptr && !found->is_cached() ? found : nullptr;
   }
 
   /// Frees a live block into the cache, unfenced. If it throws, the block is still live.
-  void cache(block& freed) {
-    cache_.push(freed.address(), freed.units, fences.next());
-    freed.cached = 1;
-    count_as_gone(freed);
-    cached_bytes_ += freed.bytes();
-    unfenced_bytes_ += freed.bytes();
-    ++unfenced_blocks_[freed.coarse];
+  [[gnu::always_inline]] void cache(block& freed) {
+    const block copy = freed;
+    cache_.push(copy.address(), copy.units, fences.next());
+    freed.set_cached();
+    count_as_gone(copy);
+    cached_[is_large(copy.bytes())] += copy.bytes();
+    unfenced_bytes_ += copy.bytes();
+    ++unfenced_blocks_[copy.is_coarse()];
+  }
+
+  /// Whether its large blocks should go back to the heap. They do when the last is freed, since the
+  /// stream may be about to end.
+  [[nodiscard]] bool hoards(const allowance& allowed) const noexcept {
+    return cached_[1] > (live_[1] != 0 ? std::size_t{allowed.large_bytes} : 0);
   }
 
   [[nodiscard]] bool is_due_a_fence(const allowance& allowed) const noexcept {
-    return eager_ || unfenced_bytes_ > allowed.unfenced_bytes ||
+    return eager_ || hoards(allowed) || unfenced_bytes_ > allowed.unfenced_bytes ||
            unfenced_blocks_[0] * allowed.toll[0] + unfenced_blocks_[1] * allowed.toll[1] >
                allowed.pinned_bytes;
   }
@@ -92,9 +105,9 @@ class alignas(64) lane {
   template <class Visit>
   void drain(std::size_t least_bytes, Visit visit) {
     cache_.drain(least_bytes / unit_bytes, fences.next(), [&](const block_cache::item& item) {
-      block& drained = *blocks_.find(item.address);
+      block& drained = blocks_.at(item.address);
       const range_id range = drained.range;
-      cached_bytes_ -= drained.bytes();
+      cached_[is_large(drained.bytes())] -= drained.bytes();
       blocks_.erase(drained);
       visit(range, item.fence);
     });
@@ -113,11 +126,14 @@ class alignas(64) lane {
   [[nodiscard]] bool is_young() const noexcept { return young_; }
 
   [[nodiscard]] const block_cache& cached() const noexcept { return cache_; }
-  [[nodiscard]] std::size_t cached_bytes() const noexcept { return cached_bytes_; }
+  /// Whether its small cached blocks are out of proportion to its small live ones.
+  [[nodiscard]] bool is_bloated(const allowance& allowed) const noexcept {
+    return cached_[0] > live_[0] / 4 * 3 + allowed.small_bytes;
+  }
+  [[nodiscard]] bool caches_large() const noexcept { return cached_[1] != 0; }
   [[nodiscard]] std::size_t live_blocks() const noexcept { return blocks_.size() - cache_.size(); }
-  [[nodiscard]] std::size_t live_bytes() const noexcept { return used_bytes_ - excess_bytes_; }
-  /// The whole size of the live blocks. Needs no lock.
-  [[nodiscard]] std::size_t used_bytes() const noexcept { return used_bytes_; }
+  /// As requested. Needs no lock.
+  [[nodiscard]] std::size_t live_bytes() const noexcept { return live_[0] + live_[1]; }
   [[nodiscard]] std::vector<block> list_live() const;
   void shrink() { blocks_.shrink(); }
 
@@ -128,22 +144,24 @@ class alignas(64) lane {
   relaxed<CUstream> direct;
 
  private:
+  static std::size_t is_large(std::size_t bytes) noexcept { return bytes >= large_bytes ? 1 : 0; }
   void count_as_live(const block& each) noexcept {
-    used_bytes_ += each.bytes();
-    excess_bytes_ += each.excess;
+    live_[is_large(each.bytes())] += each.requested();
+    excess_bytes_ += each.excess();
   }
   void count_as_gone(const block& each) noexcept {
-    used_bytes_ -= each.bytes();
-    excess_bytes_ -= each.excess;
+    live_[is_large(each.bytes())] -= each.requested();
+    excess_bytes_ -= each.excess();
   }
   void close_fence() noexcept;
 
   bool eager_ = true;
   bool young_ = true;
   bool owes_fence_ = false;
-  relaxed<std::size_t> used_bytes_;
+  /// Bytes of small and of large blocks.
+  std::array<relaxed<std::size_t>, 2> live_;
+  std::array<std::size_t, 2> cached_{};
   std::size_t excess_bytes_ = 0;
-  std::size_t cached_bytes_ = 0;
   std::size_t unfenced_bytes_ = 0;
   std::array<std::size_t, 2> unfenced_blocks_{};
   block_table blocks_;

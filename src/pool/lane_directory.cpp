@@ -14,8 +14,9 @@ lane* lane_directory::find(stream_id id) noexcept {
 }
 
 lane* lane_directory::find_last(const stream_name& name, CUcontext context) const noexcept {
-  const auto found = std::find_if(bound_.rbegin(), bound_.rend(),
-                                  [&](const lane* each) { return each->name == name && each->fences.context() == context; });
+  const auto found = std::find_if(bound_.rbegin(), bound_.rend(), [&](const lane* each) {
+    return each->name == name && each->fences.context() == context;
+  });
   return found != bound_.rend() ? *found : nullptr;
 }
 

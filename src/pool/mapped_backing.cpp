@@ -11,9 +11,10 @@ namespace {
 // The driver charges by the page, not by the byte, while a page that is partly used is lost to
 // moving and trimming. So pages grow with the pool, and stay small where bytes are scarce.
 constexpr std::size_t most_pages_per_pool = 256;
-constexpr std::size_t least_pages_per_pool = 64;
-constexpr std::size_t least_pages_per_limit = 1024;
+constexpr std::size_t least_pages_per_pool = 128;
+constexpr std::size_t least_pages_per_limit = 4096;
 constexpr std::size_t least_pages_per_room = 16;
+constexpr std::size_t least_large_page = 6 * mib;
 
 }  // namespace
 
@@ -93,12 +94,15 @@ bool mapped_backing::fill(range_id vacancy, std::size_t least, shortage& why) {
   const std::size_t room = footprint_.room(least, driver::free_bytes(device_), why);
   if (least > room) return false;
 
-  const std::size_t scale = footprint_.held(ranges_[vacancy].home) + least;
+  const zone where = ranges_[vacancy].home;
+  const std::size_t scale = footprint_.held(where) + least;
+  const std::size_t floor = where == zone::large ? std::min(scale / 8, least_large_page) : 0;
   const std::size_t ceiling =
       std::min(footprint_.limit().value_or(unlimited) / least_pages_per_limit,
                (room - least) / least_pages_per_room);
   const auto page_size = [&](std::size_t pages_per_pool) {
-    return std::max(round_down(std::min(scale / pages_per_pool, ceiling), step), step);
+    const std::size_t bytes = std::min(std::max(scale / pages_per_pool, floor), ceiling);
+    return std::max(round_down(bytes, step), step);
   };
   const std::size_t bytes =
       std::min(std::max(least, page_size(most_pages_per_pool)), ranges_[vacancy].bytes);

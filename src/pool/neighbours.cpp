@@ -60,8 +60,7 @@ void for_each_closed(const std::optional<device_id>& device, Visit visit) noexce
 
 }  // namespace
 
-open_pool::open_pool(const pool_settings& settings, const backing_factory& make_backing)
-{
+open_pool::open_pool(const pool_settings& settings, const backing_factory& make_backing) {
   driver::load();
   pool_ = std::make_shared<pool>(settings, make_backing);
   drain_closed_pools(settings.device, true);

@@ -167,9 +167,7 @@ void page_mover::map_view(const need& wanted, layout& chosen) {
   }
   driver::grant_access(made.addresses.address(), bytes, readers_);
 
-  const auto longer = std::ranges::find_if(
-      views_, [&](const view& each) { return each.addresses.bytes() > bytes; });
-  chosen.in = &*views_.insert(longer, std::move(made));
+  chosen.in = &views_.emplace_back(std::move(made));
   chosen.address =
       chosen.in->addresses.address() + (chosen.pieces.front().address - moved.front()->first);
   footprint_.note_moves(moved.size());

@@ -108,7 +108,7 @@ class page_mover {
   CUcontext context_;
   const std::vector<device_id>& readers_;
   std::size_t granularity_;
-  /// The shortest first, so that a request gets the same one each time.
+  /// The oldest first, so that a request gets the same one in each round of a loop.
   std::list<view> views_;
   std::unordered_map<range_id, stitched_block> stitched_;
   std::uint64_t clock_ = 0;

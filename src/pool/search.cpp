@@ -9,8 +9,6 @@ namespace {
 
 // Small blocks borrow this much at a time, so that they stay together.
 constexpr std::size_t loan_bytes = 2 * mib;
-// A cache up to this size is worth more than the large ranges that small blocks would borrow.
-constexpr std::size_t modest_cache_bytes = 32 * mib;
 // Other threads can keep freeing, and taking what this one has waited for.
 constexpr int most_rounds = 4096;
 
@@ -24,25 +22,25 @@ std::optional<block> search::run() {
 }
 
 search::result search::without_waiting() {
-  // Small blocks stay cached while the pool can grow. A large one may close a hole.
-  if (!is_small() || who_.own == owner_id::clean) {
-    flush_own(who_.own == owner_id::clean ? 0 : large_bytes);
-    if (result found = fit()) return found;
-  }
-  if (result found = collect() ? fit() : std::nullopt) return found;
-  if (result found = grow(slack(), {})) return found;
-  if (stock_.mover == nullptr) return std::nullopt;
-  if (!is_small()) return from_runs(stock_.ranges.runs(large_bytes, usable({})));
-
+  // Small blocks stay cached while the pool can grow, within reason. A large one may close a hole.
   if (who_.caller != nullptr) {
     const std::lock_guard locked{who_.caller->lock};
-    if (who_.caller->cached_bytes() > modest_cache_bytes) return std::nullopt;
+    if (who_.own == owner_id::clean ||
+        (is_small() && who_.caller->is_bloated(stock_.budget.per_lane()))) {
+      flush_caller(0);
+    } else if (!is_small() && who_.caller->caches_large()) {
+      flush_caller(large_bytes);
+    }
   }
-  return borrow_from_large_zone({});
+  collect();
+  if (result found = fit()) return found;
+  if (result found = grow(slack(is_small()), {})) return found;
+  if (stock_.mover == nullptr || is_small()) return std::nullopt;
+  return from_runs(stock_.ranges.runs(large_bytes, usable({})));
 }
 
 search::result search::from_all_caches() {
-  flush_own(0);
+  flush_own();
   if (result found = fit()) return found;
   stock_.flush_all();
   collect();
@@ -59,12 +57,18 @@ search::result search::from_all_caches() {
   }
   std::vector<extent> runs = stock_.ranges.runs(large_bytes, usable(waits));
   if (result found = from_runs(runs)) return found;
+  // The slack makes a few large pages, which save moving many small ones.
+  if (const std::size_t spare = slack(false);
+      stock_.mover != nullptr && spare > 8 * mib && stock_.memory->add(spare, why_, lock_)) {
+    runs = stock_.ranges.runs(large_bytes, usable(waits));
+    if (result found = from_runs(runs)) return found;
+  }
   return move_pages(std::move(runs), large_bytes, waits);
 }
 
 search::result search::instead_of_failing() {
   constexpr patience waits = fence_timing::late;
-  if (stock_.used_bytes() + wanted_.bytes > stock_.budget.capacity()) {
+  if (stock_.live_bytes() + wanted_.bytes > stock_.budget.capacity()) {
     why_.reason = stock_.budget.reason_beyond_capacity();
     return std::nullopt;
   }
@@ -81,14 +85,14 @@ search::result search::instead_of_failing() {
 
     // Over chunks the lock has been released, so others may have changed things meanwhile. And
     // there, unlike with pages that move, a stream's wait doesn't make a pending chunk any use.
-    const bool changed = has_chunks && (stock_.budget.held() != held_before ||
-                                        stock_.progress() != progress_before);
+    const bool changed =
+        has_chunks && (stock_.budget.held() != held_before || stock_.progress() != progress_before);
     const bool awaits_fences = has_chunks || !who_.can_wait;
     if (!changed && !stock_.memory->await_others(lock_) &&
         !(awaits_fences && stock_.await_fence(lock_))) {
       break;
     }
-    flush_own(0);
+    flush_own();
     stock_.flush_all();
     collect();
   }
@@ -132,7 +136,13 @@ search::result search::from_runs(const std::vector<extent>& runs) {
 search::result search::move_pages(std::vector<extent> runs, std::size_t least, patience waits) {
   if (stock_.mover == nullptr) return grow(unlimited, waits);
   for (;;) {
-    page_mover::layout chosen = stock_.mover->plan(wanted_, runs);
+    // The small zone's pages are many, and are unlikely to be idle when the view is next wanted.
+    std::vector<extent> coarse = runs;
+    std::erase_if(
+        coarse, [this](const extent& run) { return stock_.ranges[run.first].home == zone::small; });
+    page_mover::layout chosen = stock_.mover->plan(wanted_, coarse);
+    if (chosen.missing_bytes > slack(true) || least == 0)
+      chosen = stock_.mover->plan(wanted_, runs);
     if (chosen.missing_bytes == 0) return build(std::move(chosen));
     // Where moving would save hardly anything, growing in place is cheaper.
     if (result found = grow(chosen.missing_bytes + large_bytes, waits)) return found;
@@ -159,12 +169,15 @@ search::result search::take(extent place) {
   return stock_.describe(wanted_, place.address, stock_.ranges.take(place, wanted_.where()));
 }
 
-void search::flush_own(std::size_t least_bytes) {
-  if (who_.caller == nullptr) return;
-  const std::lock_guard locked{who_.caller->lock};
-  if (least_bytes != 0 && !who_.caller->cached().has_any(least_bytes / unit_bytes)) return;
+void search::flush_caller(std::size_t least_bytes) {
   who_.caller->fence(fence_timing::late);
   stock_.flush(*who_.caller, least_bytes);
+}
+
+void search::flush_own() {
+  if (who_.caller == nullptr) return;
+  const std::lock_guard locked{who_.caller->lock};
+  flush_caller(0);
 }
 
 bool search::collect() {
@@ -215,7 +228,8 @@ void search::wait_for(const hold& uses) {
 range_filter search::usable(patience waits) const {
   for (lane* each : stock_.lanes.bound()) {
     const bool may_wait = waits && who_.can_wait;
-    each->usable_fence = std::max(each->fences.passed(), may_wait ? each->fences.newest(*waits) : 0);
+    each->usable_fence =
+        std::max(each->fences.passed(), may_wait ? each->fences.newest(*waits) : 0);
   }
   return [this](const range& each) {
     if (each.owner == owner_id::clean || each.owner == who_.own) return true;
@@ -238,8 +252,8 @@ range_id search::best_fit(zone where, std::size_t bytes, patience waits) const {
   return best;
 }
 
-std::size_t search::slack() const noexcept {
-  return stock_.budget.slack(stock_.used_bytes() + wanted_.bytes);
+std::size_t search::slack(bool with_reserve) const noexcept {
+  return stock_.budget.slack(stock_.live_bytes() + wanted_.bytes, with_reserve);
 }
 
 }  // namespace millpond

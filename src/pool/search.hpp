@@ -47,14 +47,16 @@ class search {
   result build(page_mover::layout chosen);
   result take(extent place);
 
-  void flush_own(std::size_t least_bytes);
+  /// Needs the caller's lane locked.
+  void flush_caller(std::size_t least_bytes);
+  void flush_own();
   bool collect();
   void adopt_parked();
   void wait_for(std::span<const extent> pieces);
   void wait_for(const hold& uses);
   [[nodiscard]] range_filter usable(patience waits) const;
   [[nodiscard]] range_id best_fit(zone where, std::size_t bytes, patience waits) const;
-  [[nodiscard]] std::size_t slack() const noexcept;
+  [[nodiscard]] std::size_t slack(bool with_reserve) const noexcept;
   [[nodiscard]] bool is_small() const noexcept { return wanted_.where() == zone::small; }
 
   stock& stock_;

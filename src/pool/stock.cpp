@@ -8,6 +8,8 @@ namespace millpond {
 namespace {
 
 constexpr fence_number fences_of_youth = 256;
+// How many large blocks one stream must take in a row to count as being alone again.
+constexpr std::size_t takes_of_rivalry = 1024;
 constexpr std::size_t least_lanes_before_retiring = 32;
 
 }  // namespace
@@ -25,6 +27,23 @@ void stock::flush(lane& locked, std::size_t least_bytes) {
   locked.drain(least_bytes, [&](range_id block, fence_number fence) {
     release(block, locked.owner, fence, ticket{&locked.fences, fence});
   });
+}
+
+void stock::tidy_for_large(lane& locked) {
+  // Among threads no round is like the last, and calls into the driver are dear.
+  if (budget.is_contended()) return;
+  if (locked.caches_large()) {
+    locked.fence(fence_timing::late);
+    flush(locked, large_bytes);
+  }
+  const lane* const before = std::exchange(last_large_taker_, &locked);
+  if (before != &locked && before != nullptr) {
+    rivalry_left_ = takes_of_rivalry;
+    budget.set_rivalry(true);
+    collect();
+  } else if (rivalry_left_ != 0 && --rivalry_left_ == 0) {
+    budget.set_rivalry(false);
+  }
 }
 
 void stock::flush_all() {
@@ -73,8 +92,7 @@ bool stock::await_fence(pool_lock& held) {
   if (best == nullptr) return false;
 
   const lane_pin pinned{*best};
-  const timeline::mark& next =
-      best->fences.covering(best->fences.passed() + 1);
+  const timeline::mark& next = best->fences.covering(best->fences.passed() + 1);
   const fence_number fence = next.fence;
   held.without([&] {
     const driver::relaxed_capture_scope relaxed;
@@ -84,10 +102,10 @@ bool stock::await_fence(pool_lock& held) {
   return true;
 }
 
-std::size_t stock::used_bytes() noexcept {
-  lanes_used_bytes_ = 0;
-  for (lane* each : lanes.bound()) lanes_used_bytes_ += each->reported_bytes = each->used_bytes();
-  return lanes_used_bytes_ + tracked_bytes_;
+std::size_t stock::live_bytes() noexcept {
+  lanes_live_bytes_ = 0;
+  for (lane* each : lanes.bound()) lanes_live_bytes_ += each->reported_bytes = each->live_bytes();
+  return lanes_live_bytes_ + tracked_bytes_;
 }
 
 lane& stock::lane_of(stream_id id, CUstream handle) {
@@ -126,7 +144,7 @@ void stock::retire_lanes(bool all) {
 bool stock::retire(lane& each, bool even_if_busy) {
   constexpr std::size_t few_blocks = 64;
   const std::lock_guard locked{each.lock};
-  const std::uint64_t activity = each.fences.next() * unit_bytes * 0x10001 + each.used_bytes();
+  const std::uint64_t activity = each.fences.next() * unit_bytes * 0x10001 + each.live_bytes();
   const bool idle = std::exchange(each.last_seen, activity) == activity;
   const bool cheap = each.live_blocks() <= few_blocks && (even_if_busy || each.is_young());
   if (!(idle && !even_if_busy) && !cheap) return false;
@@ -141,7 +159,7 @@ bool stock::retire(lane& each, bool even_if_busy) {
     each.remove_live(*each.find_live(live.address()));
   }
   each.shrink();
-  lanes_used_bytes_ -= std::exchange(each.reported_bytes, 0);
+  lanes_live_bytes_ -= std::exchange(each.reported_bytes, 0);
   set_young(each, true);
   lanes.unbind(each);
   return true;
@@ -163,12 +181,12 @@ tracked_block* stock::track(std::uintptr_t address) {
 tracked_block& stock::track(const block& entry) {
   tracked_block& added = tracked[entry.address()];
   added.entry = entry;
-  tracked_bytes_ += entry.bytes();
+  tracked_bytes_ += entry.requested();
   return added;
 }
 
 void stock::untrack(const block& entry) noexcept {
-  tracked_bytes_ -= entry.bytes();
+  tracked_bytes_ -= entry.requested();
   tracked.erase(entry.address());
 }
 
@@ -182,9 +200,7 @@ pool_usage stock::usage() {
     count_idle(*each, usage);
   }
   usage.live_blocks += tracked.size();
-  for (const auto& [address, block] : tracked) {
-    usage.live_bytes += block.entry.bytes() - block.entry.excess;
-  }
+  usage.live_bytes += tracked_bytes_;
   usage.graph_bytes = captures.held_bytes();
   for (const parked_block& block : parked) {
     if (block.uses.has_live_graph()) {

@@ -69,6 +69,7 @@ class stock {
     if (clean == range_id::none || owned == range_id::none) {
       return clean == range_id::none ? owned : clean;
     }
+
     return ranges[owned].bytes <= ranges[clean].bytes ? owned : clean;
   }
 
@@ -80,12 +81,7 @@ class stock {
   [[nodiscard]] block describe(const need& wanted, std::uintptr_t address,
                                range_id taken) const noexcept {
     const bool coarse = ranges[taken].home == zone::large || ranges[taken].stitched;
-    return {address / unit_bytes & block::key_mask,
-            coarse,
-            0,
-            (wanted.bytes - wanted.requested) & block::max_excess,
-            static_cast<std::uint32_t>(wanted.bytes / unit_bytes),
-            taken};
+    return {address, wanted.bytes, wanted.requested, coarse, taken};
   }
 
   /// Frees a block's ranges. `last_use`, a ticket or a graph, is what `owner` and `fence` stand
@@ -98,6 +94,10 @@ class stock {
 
   /// Moves the fenced blocks of `least_bytes` or more from a locked lane's cache to the heap.
   void flush(lane& locked, std::size_t least_bytes);
+
+  /// Brings the heap up to date, so that where a large block goes depends on the live blocks alone.
+  /// A loop then leaves the same holes in each round, and finds its views again.
+  void tidy_for_large(lane& locked);
 
   /// Does that for every lane, and first fences those that allow it.
   void flush_all();
@@ -116,12 +116,11 @@ class stock {
 
   /// Counts a lane's live bytes towards the peak.
   void note_live(lane& each) noexcept {
-    const std::size_t bytes = each.used_bytes();
-    lanes_used_bytes_ += bytes - std::exchange(each.reported_bytes, bytes);
-    if (lanes_used_bytes_ + tracked_bytes_ > budget.peak_live()) budget.note_live(used_bytes());
+    const std::size_t bytes = each.live_bytes();
+    lanes_live_bytes_ += bytes - std::exchange(each.reported_bytes, bytes);
+    if (lanes_live_bytes_ + tracked_bytes_ > budget.peak_live()) budget.note_live(live_bytes());
   }
-  /// The whole size of the live blocks.
-  std::size_t used_bytes() noexcept;
+  std::size_t live_bytes() noexcept;
 
   /// The stream's lane, which is made if it has none.
   lane& lane_of(stream_id id, CUstream handle);
@@ -155,9 +154,11 @@ class stock {
   void count_idle(lane& each, pool_usage& usage);
 
   /// As the lanes last reported it. Frees into a cache aren't seen, so it can be too high.
-  std::size_t lanes_used_bytes_ = 0;
+  std::size_t lanes_live_bytes_ = 0;
   std::size_t tracked_bytes_ = 0;
   std::uint64_t progress_seen_by_parked_ = 0;
+  const lane* last_large_taker_ = nullptr;
+  std::size_t rivalry_left_ = 0;
   std::size_t old_lanes_ = 0;
   std::size_t lanes_before_retiring_ = 0;
 };

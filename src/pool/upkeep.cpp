@@ -75,7 +75,7 @@ std::size_t pool::trim(std::size_t keep, effort how) {
     }
   }
   if (how == effort::synchronize) stock_.retire_lanes(true);
-  if (released != 0) stock_.budget.start_over(stock_.used_bytes());
+  if (released != 0) stock_.budget.start_over(stock_.live_bytes());
   return released;
 }
 
