@@ -40,6 +40,7 @@ add_library(millpond SHARED
   pool/mapped_backing.cpp
   pool/neighbours.cpp
   pool/page_mover.cpp
+  pool/pinned_chunks.cpp
   pool/search.cpp
   pool/stock.cpp
   pool/upkeep.cpp
@@ -47,6 +48,7 @@ add_library(millpond SHARED
   resource/default_resource.cpp
   resource/defaults.cpp
   resource/device_pool.cpp
+  resource/pinned_pool.cpp
   resource/pool_options.cpp
   support/errors.cpp
   support/faults.cpp

@@ -16,6 +16,7 @@
 #include <millpond/limit_adaptor.hpp>
 #include <millpond/managed_resource.hpp>
 #include <millpond/out_of_memory_adaptor.hpp>
+#include <millpond/pinned_pool.hpp>
 #include <millpond/pinned_resource.hpp>
 #include <millpond/pmr_resource.hpp>
 #include <millpond/prefetch_adaptor.hpp>

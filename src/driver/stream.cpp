@@ -17,12 +17,6 @@ bool accepts_work(CUstream stream) {
   return true;
 }
 
-bool is_capturing(CUstream stream) {
-  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  check(api.stream_is_capturing(stream, &status), "cuStreamIsCapturing");
-  return status != CU_STREAM_CAPTURE_STATUS_NONE;
-}
-
 CUcontext context_of(CUstream stream) {
   const relaxed_capture_scope relaxed;
   CUcontext context = nullptr;
@@ -90,7 +84,7 @@ void detail::synchronize(stream_ref stream) {
                                                     : driver::primary_context(device_id{0})};
   // Both would fail, and ruin the capture on the way.
   if (stream == stream_ref::legacy() ? !driver::accepts_work(stream.get())
-                                     : !driver::id_unless_capturing(stream.get())) {
+                                     : driver::is_capturing(stream.get())) {
     throw cuda_error{CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
                      "this call must wait for a stream, which a graph capture doesn't allow"};
   }

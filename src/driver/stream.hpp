@@ -15,12 +15,15 @@ inline bool is_default_stream(CUstream stream) noexcept {
          reinterpret_cast<std::uintptr_t>(CU_STREAM_PER_THREAD);
 }
 
-/// Empty while the stream captures, when asking for its id would ruin the capture.
-/// Not for the legacy stream.
-inline std::optional<std::uint64_t> id_unless_capturing(CUstream stream) {
+/// True also where the capture is ruined. The stream must accept work.
+inline bool is_capturing(CUstream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   check(api.stream_is_capturing(stream, &status), "cuStreamIsCapturing");
-  if (status != CU_STREAM_CAPTURE_STATUS_NONE) return std::nullopt;
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+/// Ruins the capture of a stream that is capturing.
+inline std::uint64_t id_of(CUstream stream) {
   unsigned long long id = 0;
   check(api.stream_get_id(stream, &id), "cuStreamGetId");
   return id;
@@ -28,9 +31,6 @@ inline std::optional<std::uint64_t> id_unless_capturing(CUstream stream) {
 
 /// False for the legacy stream while a blocking stream captures: queuing on it would ruin that.
 [[nodiscard]] bool accepts_work(CUstream stream);
-
-/// True also where the capture is ruined. The stream must accept work.
-[[nodiscard]] bool is_capturing(CUstream stream);
 
 [[nodiscard]] CUcontext context_of(CUstream stream);
 

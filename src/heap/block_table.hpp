@@ -72,13 +72,17 @@ class block_table {
     }
   }
 
-  /// For a block that is known to be there.
-  [[nodiscard]] block& at(std::uintptr_t address) noexcept {
-    std::size_t place = home_of(address);
-    while (places_[place].address() != address) [[unlikely]] {
-        place = (place + 1) & mask_;
-      }
-    return places_[place];
+  [[nodiscard]] std::uint32_t place_of(const block& entry) const noexcept {
+    return static_cast<std::uint32_t>(&entry - places_.get());
+  }
+
+  /// A block that is known to be there, and is usually still at the place it had.
+  [[nodiscard]] block& at(std::uintptr_t address, std::uint32_t last_place) noexcept {
+    block& likely = places_[last_place & mask_];
+    if (likely.address() == address) [[likely]] {
+      return likely;
+    }
+    return *find(address);
   }
 
   /// Starts to load the place of `address`. It is harmless if the table moves meanwhile.

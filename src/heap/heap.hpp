@@ -33,6 +33,8 @@ class heap {
 
   [[nodiscard]] const range& operator[](range_id id) const noexcept { return ranges_[index(id)]; }
 
+  void prefetch(range_id id) const noexcept { __builtin_prefetch(&ranges_[index(id)], 1); }
+
   [[nodiscard]] owner_id add_owner(merge_rule rule);
   /// It has no ranges left.
   void remove_owner(owner_id owner) noexcept;

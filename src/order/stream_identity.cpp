@@ -24,11 +24,11 @@ CUcontext stream_identity::default_context() const {
 
 stream_id stream_identity::unknown_in(CUcontext context) noexcept { return made_up_id(1, context); }
 
-std::optional<stream_id> stream_identity::id_of_default(CUstream stream) const {
+stream_id stream_identity::id_of_default(CUstream stream) const {
   // The legacy stream never captures and is never destroyed, so there is nothing to ask.
   if (stream == CU_STREAM_LEGACY) return made_up_id(2, default_context());
   const driver::context_scope scope{default_context()};
-  return as_id(driver::id_unless_capturing(stream));
+  return id_of_any(stream);
 }
 
 }  // namespace millpond

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "driver/stream.hpp"
 
@@ -16,10 +15,12 @@ class stream_identity {
   /// The default-stream handles mean those of `home`; where it is null, the caller's.
   explicit stream_identity(CUcontext home) noexcept : home_{home} {}
 
-  /// Empty while the stream captures.
-  [[nodiscard]] std::optional<stream_id> id_of(CUstream stream) const {
-    if (driver::is_default_stream(stream)) return id_of_default(stream);
-    return as_id(driver::id_unless_capturing(stream));
+  /// `none` while the stream captures.
+  [[nodiscard]] stream_id id_of(CUstream stream) const {
+    if (driver::is_default_stream(stream)) [[unlikely]] {
+      return id_of_default(stream);
+    }
+    return id_of_any(stream);
   }
 
   [[nodiscard]] CUcontext context_of(CUstream stream) const;
@@ -33,10 +34,13 @@ class stream_identity {
   [[nodiscard]] static stream_id unknown_in(CUcontext context) noexcept;
 
  private:
-  static std::optional<stream_id> as_id(std::optional<std::uint64_t> id) noexcept {
-    return id ? std::optional{stream_id{*id}} : std::nullopt;
+  static stream_id id_of_any(CUstream stream) {
+    if (driver::is_capturing(stream)) [[unlikely]] {
+      return stream_id::none;
+    }
+    return stream_id{driver::id_of(stream)};
   }
-  [[nodiscard]] std::optional<stream_id> id_of_default(CUstream stream) const;
+  [[nodiscard]] stream_id id_of_default(CUstream stream) const;
 
   CUcontext home_;
 };

@@ -2,94 +2,112 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
+#include <cstring>
 #include <vector>
 
-#include "heap/range.hpp"
 #include "heap/size_classes.hpp"
+#include "pool/need.hpp"
 
+// One stream's freed blocks. Neither cache is thread-safe, and in both the fences never fall from
+// one `push` to the next. A `push` that throws changes nothing.
 namespace millpond {
 
-/// One stream's freed blocks by size, the newest first. It is not thread-safe.
-class block_cache {
+struct cached_block {
+  [[nodiscard]] std::size_t bytes() const noexcept { return std::size_t{units} * unit_bytes; }
+
+  std::uintptr_t address = 0;
+  fence_number fence = 0;
+  std::uint32_t units = 0;
+  /// Where it was in the block table.
+  std::uint32_t place = 0;
+};
+
+/// Many small blocks, by size class, the newest first.
+class small_cache {
  public:
-  struct item {
-    std::uintptr_t address;
-    fence_number fence;
-    std::uint32_t units;
-    std::uint32_t next;
-  };
-
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
 
-  /// Fences never fall from one call to the next. If it throws, nothing has changed.
-  void push(std::uintptr_t address, std::uint32_t units, fence_number fence) {
+  void push(const cached_block& freed) {
     if (spares_ == 0) [[unlikely]] {
       add_spares();
     }
     const std::uint32_t index = spares_;
-    const std::size_t size = classes::of(units);
+    const std::size_t size = classes::of(freed.units);
     spares_ = items_[index].next;
-    items_[index] = {address, fence, units, heads_[size]};
+    items_[index] = {freed, heads_[size]};
     heads_[size] = index;
-    used_.mark_used(size);
+    used_[size] = 1;
     ++size_;
+    bytes_ += freed.bytes();
   }
 
-  /// An aligned block of `units`, or of more if `accepts(more)`; or null. It is valid until the
-  /// next `push`.
+  /// An aligned block of the size, or of somewhat more if `accepts(its units)`; or null. It is
+  /// valid until the next `push`.
   template <class Accepts>
-  const item* pop(std::size_t units, std::size_t alignment, Accepts accepts) noexcept {
+  const cached_block* pop(const need& wanted, Accepts accepts) noexcept {
+    const std::size_t units = wanted.bytes / unit_bytes;
     std::size_t size = classes::of(units);
     std::uint32_t index = heads_[size];
-    if (items_[index].units != units) {
-      size = used_.next_used(size + (items_[index].units < units ? 1 : 0));
+    if (items_[index].block.units != units) {
+      size += items_[index].block.units < units ? 1 : 0;
+      // Looks at eight classes at once.
+      static_assert(std::endian::native == std::endian::little);
+      std::uint64_t near = 0;
+      std::memcpy(&near, &used_[size], sizeof near);
+      if (near == 0) return nullptr;
+      size += static_cast<std::size_t>(std::countr_zero(near)) / 8;
       index = heads_[size];
-      if (index == 0 || !accepts(items_[index].units - units)) return nullptr;
+      if (!accepts(items_[index].block.units)) return nullptr;
     }
     item& found = items_[index];
-    if ((found.address & (alignment - 1)) != 0) return nullptr;
+    if ((found.block.address & (wanted.alignment - 1)) != 0) return nullptr;
     heads_[size] = found.next;
-    used_.mark_unused_if(found.next == 0, size);
+    used_[size] = found.next != 0 ? 1 : 0;
     recycle(index);
-    return &found;
+    return &found.block;
   }
 
-  /// Removes each block of `least_units`, which starts a class, or more whose fence is before
-  /// `open`, and then shows it to the visitor.
+  /// Removes each block whose fence is before `open`, and shows it to the visitor.
   template <class Visit>
-  void drain(std::size_t least_units, fence_number open, Visit visit) {
-    for (std::size_t size = used_.next_used(classes::of(least_units)); size != classes::none;
-         size = used_.next_used(size + 1)) {
+  void drain(fence_number open, Visit visit) noexcept {
+    for (std::size_t size = 0; size < classes::count && size_ != 0; ++size) {
       std::uint32_t* link = &heads_[size];
-      while (*link != 0 && items_[*link].fence >= open) link = &items_[*link].next;
+      while (*link != 0 && items_[*link].block.fence >= open) link = &items_[*link].next;
       while (*link != 0) {
         const std::uint32_t index = *link;
         *link = items_[index].next;
-        used_.mark_unused_if(heads_[size] == 0, size);
         recycle(index);
-        visit(items_[index]);
+        visit(items_[index].block);
       }
+      used_[size] = heads_[size] != 0 ? 1 : 0;
     }
   }
 
   template <class Visit>
   void for_each(Visit visit) const {
-    for (std::size_t size = used_.next_used(0); size != classes::none;
-         size = used_.next_used(size + 1)) {
-      for (std::uint32_t index = heads_[size]; index != 0; index = items_[index].next) {
-        visit(items_[index]);
+    for (const std::uint32_t head : heads_) {
+      for (std::uint32_t index = head; index != 0; index = items_[index].next) {
+        visit(items_[index].block);
       }
     }
   }
 
  private:
-  using classes = size_classes<6, 32>;
+  using classes = size_classes<6, std::bit_width(large_bytes / unit_bytes - 1)>;
+
+  struct item {
+    cached_block block;
+    std::uint32_t next = 0;
+  };
 
   void recycle(std::uint32_t index) noexcept {
     items_[index].next = spares_;
     spares_ = index;
     --size_;
+    bytes_ -= items_[index].block.bytes();
   }
 
   [[gnu::noinline]] void add_spares() {
@@ -105,8 +123,58 @@ class block_cache {
   std::vector<item> items_{item{}};
   std::uint32_t spares_ = 0;
   std::uint32_t size_ = 0;
-  classes used_;
-  std::array<std::uint32_t, classes::count + 1> heads_{};
+  std::size_t bytes_ = 0;
+  std::array<std::uint32_t, classes::count> heads_{};
+  std::array<std::uint8_t, classes::count + 8> used_{};
+};
+
+/// The last few large blocks, the oldest first.
+class large_cache {
+ public:
+  /// Any more, and searching them would cost more than the heap does.
+  static constexpr std::size_t most_blocks = 32;
+
+  [[nodiscard]] std::size_t size() const noexcept { return blocks_.size(); }
+  [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
+
+  void push(const cached_block& freed) {
+    blocks_.push_back(freed);
+    bytes_ += freed.bytes();
+  }
+
+  /// The newest aligned block that is at most 1/128, and less than 1 MiB, too large.
+  bool pop(const need& wanted, cached_block& found) noexcept {
+    const std::size_t tolerance = std::min(wanted.bytes / 128, mib - unit_bytes);
+    for (auto each = blocks_.end(); each != blocks_.begin();) {
+      --each;
+      if (each->bytes() - wanted.bytes > tolerance) continue;
+      if ((each->address & (wanted.alignment - 1)) != 0) continue;
+      found = *each;
+      blocks_.erase(each);
+      bytes_ -= found.bytes();
+      return true;
+    }
+    return false;
+  }
+
+  template <class Visit>
+  void drain(fence_number open, Visit visit) noexcept {
+    auto each = blocks_.begin();
+    for (; each != blocks_.end() && each->fence < open; ++each) {
+      bytes_ -= each->bytes();
+      visit(*each);
+    }
+    blocks_.erase(blocks_.begin(), each);
+  }
+
+  template <class Visit>
+  void for_each(Visit visit) const {
+    std::ranges::for_each(blocks_, visit);
+  }
+
+ private:
+  std::vector<cached_block> blocks_;
+  std::size_t bytes_ = 0;
 };
 
 }  // namespace millpond

@@ -36,11 +36,12 @@ std::shared_ptr<void> pool::declare(CUstream stream) {
   if (stream == CU_STREAM_PER_THREAD) {
     throw std::invalid_argument{"the per-thread stream can't be declared: it is one per thread"};
   }
-  const std::optional<stream_id> id = stock_.identity.id_of(stream);
-  if (!id) throw std::invalid_argument{"a stream can't be declared while it captures"};
+  const stream_id id = stock_.identity.id_of(stream);
+  if (id == stream_id::none)
+    throw std::invalid_argument{"a stream can't be declared while it captures"};
 
   const pool_lock lock{stock_.lock};
-  lane& declared = stock_.lane_of(*id, stream);
+  lane& declared = stock_.lane_of(id, stream);
   auto result = make_token([&declared](pool& owner) { owner.end_declaration(declared); });
   ++declared.declarations;
   update_trust(declared);

@@ -118,9 +118,12 @@ void footprint::share_out() noexcept {
   const std::size_t ceiling =
       bounds_.lends_credit ? std::min(capacity_ / (bounds_.limit ? 128 : 32), room / 4) : 0;
   const std::size_t lanes = std::max<std::size_t>(sharers_, 1);
-  const std::size_t bonus = contended_bytes_ / 8;
+  // A fence costs ten times as much while other threads record theirs.
+  const std::size_t most_blocks = most_unfenced_blocks * (is_contended() ? 4 : 1);
+  const std::size_t bonus = contended_bytes_ / 4;
 
-  const std::size_t pinned = std::min(ceiling, std::max(held() / 8, 128 * mib) + 8 * bonus) / lanes;
+  const std::size_t pinned =
+      std::min(ceiling, std::max(held() / 8, 128 * mib) + 16 * bonus) / lanes;
   allowance_.pinned_bytes = pinned;
   allowance_.small_bytes = 6 * mib + contended_bytes_ / lanes;
   allowance_.large_bytes =
@@ -129,7 +132,7 @@ void footprint::share_out() noexcept {
       std::min(ceiling / 2, std::max(held() / 64, 16 * mib) + bonus) / lanes;
   allowance_.excess_bytes = std::min(ceiling / 2, 6 * mib + bonus) / lanes;
   for (std::size_t where = 0; where < largest_page_.size(); ++where) {
-    allowance_.toll[where] = std::max(largest_page_[where], pinned / most_unfenced_blocks);
+    allowance_.toll[where] = std::max(largest_page_[where], pinned / most_blocks);
   }
 }
 

@@ -25,7 +25,7 @@ void pool::settle(lane& own, lane_lock locked) noexcept {
   const lane_lock released_first = std::move(locked);
   try {
     if (!own.fence(fence_timing::prompt)) return;
-    const bool overfull = stock_.host_ordered || own.cached().size() > most_cached_blocks;
+    const bool overfull = stock_.host_ordered || own.cached_blocks() > most_cached_blocks;
     const bool hoards = own.hoards(stock_.budget.per_lane());
     const bool of_age = own.is_young() && own.fences.next() > own.comes_of_age;
     if (!overfull && !of_age && !hoards) return;
@@ -33,7 +33,8 @@ void pool::settle(lane& own, lane_lock locked) noexcept {
     if (!stock_.lock.try_lock()) return;
     const std::lock_guard shared{stock_.lock, std::adopt_lock};
     if (of_age) stock_.set_young(own, false);
-    if (overfull || hoards) stock_.flush(own, overfull ? 0 : large_bytes);
+    if (overfull) stock_.flush(own, zone::small);
+    if (overfull || hoards) stock_.flush(own, zone::large);
   } catch (...) {
     // The blocks stay unfenced, so only this stream can have them.
     report_current_exception();
@@ -73,8 +74,7 @@ void pool::free_foreign(lane& own, lane_lock locked, std::uintptr_t address) {
     own.supplier = supplier != &own ? supplier : nullptr;
     own.prepare();
   }
-  own.cache(own.add_live(*moved));
-  if (own.is_due_a_fence(stock_.budget.per_lane())) settle(own, std::move(locked));
+  if (own.cache(own.add_live(*moved), stock_.budget.per_lane())) settle(own, std::move(locked));
 }
 
 void pool::free_tracked(CUstream stream, std::uintptr_t address) {
@@ -115,7 +115,9 @@ void pool::free_unordered(CUstream stream, std::uintptr_t address) noexcept {
 
 // A block that never left its capture needs no fence: the end of the graph covers all its uses.
 bool pool::free_into_capture(tracked_block& freed, CUstream stream) {
-  if (!freed.born_in || !freed.other_users.empty() || stock_.identity.id_of(stream)) return false;
+  if (!freed.born_in || !freed.other_users.empty() ||
+      stock_.identity.id_of(stream) != stream_id::none)
+    return false;
   CUcontext context = stock_.identity.context_of(stream);
   capture* const joined = join_capture(stream, context);
   if (joined == nullptr || joined->id != freed.born_in) return false;
@@ -133,8 +135,8 @@ void pool::cover(tracked_block& freed, const block_user& user) {
   if (!user.name.is_of_this_thread()) return cover_later(freed, user);
   CUstream stream = user.name.handle;
   const driver::context_scope scope{user.context};
-  if (const std::optional<stream_id> id = stock_.identity.id_of(stream)) {
-    lane& used_on = stock_.lane_of(*id, stream);
+  if (const stream_id id = stock_.identity.id_of(stream); id != stream_id::none) {
+    lane& used_on = stock_.lane_of(id, stream);
     const std::lock_guard locked{used_on.lock};
     freed.uses.add(used_on.owe_fence());
     used_on.fence(fence_timing::prompt);
@@ -170,15 +172,16 @@ void pool::use_on(const void* pointer, CUstream stream) {
   if (pointer == nullptr) return;
   driver::require_open();
   const auto address = reinterpret_cast<std::uintptr_t>(pointer);
-  const std::optional<stream_id> id = stock_.identity.id_of(stream);
+  const stream_id id = stock_.identity.id_of(stream);
+  const bool captures = id == stream_id::none;
 
   const pool_lock lock{stock_.lock};
   // So that a free on another thread, or in a capture, finds a lane to owe the fence.
-  if (id) stock_.lane_of(*id, stream);
+  if (!captures) stock_.lane_of(id, stream);
   tracked_block* const shared = stock_.track(address);
   if (shared == nullptr) throw std::invalid_argument{"use_on: " + not_a_block(address)};
   block_user user{stream_name{stream}, stock_.identity.context_of(stream), std::nullopt};
-  if (const capture* const joined = id ? nullptr : join_capture(stream, user.context)) {
+  if (const capture* const joined = captures ? join_capture(stream, user.context) : nullptr) {
     shared->uses.add(joined->graph);
     // Only a block that is no older than the capture can't have been used before it.
     if (joined->id == shared->born_in) user.got_in = joined->id;

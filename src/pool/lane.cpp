@@ -23,8 +23,9 @@ ticket lane::owe_fence() noexcept {
 }
 
 fence_number lane::assume_fence() noexcept {
+  const fence_number fence = fences.skip();
   close_fence();
-  return fences.skip();
+  return fence;
 }
 
 void lane::set_young(bool young) noexcept {
@@ -41,6 +42,7 @@ std::vector<block> lane::list_live() const {
 }
 
 void lane::close_fence() noexcept {
+  open_fence_ = fences.next();
   unfenced_bytes_ = 0;
   unfenced_blocks_ = {};
   owes_fence_ = false;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <span>
 #include <thread>
+#include <utility>
 
 #include "heap/block_table.hpp"
 #include "order/hold.hpp"
@@ -36,29 +38,19 @@ struct stream_name {
 class alignas(64) lane {
  public:
   /// A cached block for the request, now live; or 0.
-  std::uintptr_t reuse(const need& wanted, const allowance& allowed) noexcept {
-    const std::size_t units = wanted.bytes / unit_bytes;
-    const block_cache::item* const found =
-        cache_.pop(units, wanted.alignment, [&](std::size_t more) {
-          // Seldom reached by a program that repeats its sizes.
-          constexpr std::size_t large_units = large_bytes / unit_bytes;
-          if (units >= large_units) return more <= std::min(units / 128, large_units - 1);
-          const bool generous = excess_bytes_ < allowed.excess_bytes + live_[0] / 128;
-          return more <= units >> (generous ? 3 : 7) && units + more < large_units;
-        });
-    if (found == nullptr) return 0;
-
-    const std::uintptr_t address = found->address;
-    const std::size_t bytes = std::size_t{found->units} * unit_bytes;
-    const std::size_t unfenced = found->fence == fences.next() ? ~std::size_t{0} : 0;
-    block& reused = blocks_.at(address);
-    reused.revive(bytes - wanted.requested);
-    unfenced_bytes_ -= unfenced & bytes;
-    unfenced_blocks_[reused.is_coarse()] += unfenced;
-    cached_[is_large(bytes)] -= bytes;
-    live_[is_large(bytes)] += wanted.requested;
-    excess_bytes_ += bytes - wanted.requested;
-    return address;
+  [[gnu::always_inline]] std::uintptr_t reuse(const need& wanted,
+                                              const allowance& allowed) noexcept {
+    if (wanted.where() == zone::large) {
+      cached_block found;
+      if (!large_.pop(wanted, found)) return 0;
+      live_large_bytes_ += wanted.requested;
+      return revive(found, wanted);
+    }
+    const cached_block* const found = small_.pop(wanted, [&](std::size_t units) {
+      const bool generous = excess_bytes_ < allowed.excess_bytes + live_bytes_ / 128;
+      return units * unit_bytes - wanted.bytes <= wanted.bytes >> (generous ? 3 : 7);
+    });
+    return found != nullptr ? revive(*found, wanted) : 0;
   }
 
   /// Null unless `address` starts a live block of this lane.
@@ -67,27 +59,27 @@ class alignas(64) lane {
     return found != nullptr && !found->is_cached() ? found : nullptr;
   }
 
-  /// Frees a live block into the cache, unfenced. If it throws, the block is still live.
-  [[gnu::always_inline]] void cache(block& freed) {
+  /// Frees a live block into the cache, unfenced, and says whether the lane is now due a fence.
+  /// If it throws, the block is still live.
+  [[nodiscard, gnu::always_inline]] bool cache(block& freed, const allowance& allowed) {
     const block copy = freed;
-    cache_.push(copy.address(), copy.units, fences.next());
+    const cached_block item{copy.address(), open_fence_, copy.units, blocks_.place_of(freed)};
+    const bool is_large = copy.bytes() >= large_bytes;
+    is_large ? large_.push(item) : small_.push(item);
     freed.set_cached();
     count_as_gone(copy);
-    cached_[is_large(copy.bytes())] += copy.bytes();
     unfenced_bytes_ += copy.bytes();
     ++unfenced_blocks_[copy.is_coarse()];
+    return (is_large && hoards(allowed)) || eager_ || unfenced_bytes_ > allowed.unfenced_bytes ||
+           unfenced_blocks_[0] * allowed.toll[0] + unfenced_blocks_[1] * allowed.toll[1] >
+               allowed.pinned_bytes;
   }
 
   /// Whether its large blocks should go back to the heap. They do when the last is freed, since the
   /// stream may be about to end.
   [[nodiscard]] bool hoards(const allowance& allowed) const noexcept {
-    return cached_[1] > (live_[1] != 0 ? std::size_t{allowed.large_bytes} : 0);
-  }
-
-  [[nodiscard]] bool is_due_a_fence(const allowance& allowed) const noexcept {
-    return eager_ || hoards(allowed) || unfenced_bytes_ > allowed.unfenced_bytes ||
-           unfenced_blocks_[0] * allowed.toll[0] + unfenced_blocks_[1] * allowed.toll[1] >
-               allowed.pinned_bytes;
+    return large_.bytes() > (live_large_bytes_ != 0 ? std::size_t{allowed.large_bytes} : 0) ||
+           large_.size() > large_cache::most_blocks;
   }
 
   /// Needs no lock.
@@ -101,16 +93,31 @@ class alignas(64) lane {
   }
   block remove_live(block& removed) noexcept;
 
-  /// Removes the fenced blocks of `least_bytes` or more from the cache, for `visit(range, fence)`.
-  template <class Visit>
-  void drain(std::size_t least_bytes, Visit visit) {
-    cache_.drain(least_bytes / unit_bytes, fences.next(), [&](const block_cache::item& item) {
-      block& drained = blocks_.at(item.address);
+  /// Takes the fenced blocks of one zone out of the cache and the table, for `visit(range, fence)`.
+  /// Before that it gives a few at a time to `foresee(range)`, so that cache misses overlap.
+  template <class Foresee, class Visit>
+  void drain(zone which, Foresee foresee, Visit visit) noexcept {
+    const auto remove = [&](const cached_block& item) {
+      block& drained = blocks_.at(item.address, item.place);
       const range_id range = drained.range;
-      cached_[is_large(drained.bytes())] -= drained.bytes();
       blocks_.erase(drained);
       visit(range, item.fence);
+    };
+    if (which == zone::large) return large_.drain(open_fence_, remove);
+
+    std::array<cached_block, 16> batch;
+    std::size_t count = 0;
+    const auto finish_batch = [&] {
+      const std::span items{batch.data(), std::exchange(count, 0)};
+      for (const cached_block& item : items) foresee(blocks_.at(item.address, item.place).range);
+      for (const cached_block& item : items) remove(item);
+    };
+    small_.drain(open_fence_, [&](const cached_block& item) {
+      blocks_.prefetch(item.address);
+      batch[count++] = item;
+      if (count == batch.size()) finish_batch();
     });
+    finish_batch();
   }
 
   /// Covers every free so far, if any is not. False where the stream can't take work now.
@@ -125,15 +132,22 @@ class alignas(64) lane {
   void set_young(bool young) noexcept;
   [[nodiscard]] bool is_young() const noexcept { return young_; }
 
-  [[nodiscard]] const block_cache& cached() const noexcept { return cache_; }
+  template <class Visit>
+  void for_each_cached(Visit visit) const {
+    small_.for_each(visit);
+    large_.for_each(visit);
+  }
+  [[nodiscard]] std::size_t cached_blocks() const noexcept { return small_.size() + large_.size(); }
   /// Whether its small cached blocks are out of proportion to its small live ones.
   [[nodiscard]] bool is_bloated(const allowance& allowed) const noexcept {
-    return cached_[0] > live_[0] / 4 * 3 + allowed.small_bytes;
+    return small_.bytes() > (live_bytes_ - live_large_bytes_) / 4 * 3 + allowed.small_bytes;
   }
-  [[nodiscard]] bool caches_large() const noexcept { return cached_[1] != 0; }
-  [[nodiscard]] std::size_t live_blocks() const noexcept { return blocks_.size() - cache_.size(); }
+  [[nodiscard]] bool caches_large() const noexcept { return large_.size() != 0; }
+  [[nodiscard]] std::size_t live_blocks() const noexcept {
+    return blocks_.size() - cached_blocks();
+  }
   /// As requested. Needs no lock.
-  [[nodiscard]] std::size_t live_bytes() const noexcept { return live_[0] + live_[1]; }
+  [[nodiscard]] std::size_t live_bytes() const noexcept { return live_bytes_; }
   [[nodiscard]] std::vector<block> list_live() const;
   void shrink() { blocks_.shrink(); }
 
@@ -144,13 +158,26 @@ class alignas(64) lane {
   relaxed<CUstream> direct;
 
  private:
-  static std::size_t is_large(std::size_t bytes) noexcept { return bytes >= large_bytes ? 1 : 0; }
+  [[gnu::always_inline]] std::uintptr_t revive(const cached_block& found,
+                                               const need& wanted) noexcept {
+    const cached_block item = found;
+    const std::size_t unfenced = item.fence == open_fence_ ? 1 : 0;
+    block& reused = blocks_.at(item.address, item.place);
+    reused.revive(item.bytes() - wanted.requested);
+    unfenced_bytes_ -= unfenced * item.bytes();
+    unfenced_blocks_[reused.is_coarse()] -= unfenced;
+    live_bytes_ += wanted.requested;
+    excess_bytes_ += item.bytes() - wanted.requested;
+    return item.address;
+  }
   void count_as_live(const block& each) noexcept {
-    live_[is_large(each.bytes())] += each.requested();
+    if (each.bytes() >= large_bytes) live_large_bytes_ += each.requested();
+    live_bytes_ += each.requested();
     excess_bytes_ += each.excess();
   }
   void count_as_gone(const block& each) noexcept {
-    live_[is_large(each.bytes())] -= each.requested();
+    if (each.bytes() >= large_bytes) live_large_bytes_ -= each.requested();
+    live_bytes_ -= each.requested();
     excess_bytes_ -= each.excess();
   }
   void close_fence() noexcept;
@@ -158,14 +185,16 @@ class alignas(64) lane {
   bool eager_ = true;
   bool young_ = true;
   bool owes_fence_ = false;
-  /// Bytes of small and of large blocks.
-  std::array<relaxed<std::size_t>, 2> live_;
-  std::array<std::size_t, 2> cached_{};
+  /// `fences.next()`, kept near the rest of the warm path.
+  fence_number open_fence_ = 1;
+  relaxed<std::size_t> live_bytes_;
+  std::size_t live_large_bytes_ = 0;
   std::size_t excess_bytes_ = 0;
   std::size_t unfenced_bytes_ = 0;
   std::array<std::size_t, 2> unfenced_blocks_{};
   block_table blocks_;
-  block_cache cache_;
+  large_cache large_;
+  small_cache small_;
 
  public:
   timeline fences;

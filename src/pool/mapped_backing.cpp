@@ -11,6 +11,7 @@ namespace {
 // The driver charges by the page, not by the byte, while a page that is partly used is lost to
 // moving and trimming. So pages grow with the pool, and stay small where bytes are scarce.
 constexpr std::size_t most_pages_per_pool = 256;
+constexpr std::size_t most_small_pages = 512;
 constexpr std::size_t least_pages_per_pool = 128;
 constexpr std::size_t least_pages_per_limit = 4096;
 constexpr std::size_t least_pages_per_room = 16;
@@ -104,8 +105,9 @@ bool mapped_backing::fill(range_id vacancy, std::size_t least, shortage& why) {
     const std::size_t bytes = std::min(std::max(scale / pages_per_pool, floor), ceiling);
     return std::max(round_down(bytes, step), step);
   };
-  const std::size_t bytes =
-      std::min(std::max(least, page_size(most_pages_per_pool)), ranges_[vacancy].bytes);
+  const std::size_t bytes = std::min(
+      std::max(least, page_size(where == zone::large ? most_pages_per_pool : most_small_pages)),
+      ranges_[vacancy].bytes);
   map_pages(vacancy, bytes, page_size(least_pages_per_pool));
   return true;
 }

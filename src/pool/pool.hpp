@@ -53,8 +53,7 @@ class pool : public std::enable_shared_from_this<pool> {
       if (freed == nullptr) [[unlikely]] {
         return free_foreign(*own, std::move(locked), address);
       }
-      own->cache(*freed);
-      if (own->is_due_a_fence(stock_.budget.per_lane())) settle(*own, std::move(locked));
+      if (own->cache(*freed, stock_.budget.per_lane())) settle(*own, std::move(locked));
     } catch (...) {
       free_unordered(stream, address);
     }
@@ -105,19 +104,19 @@ class pool : public std::enable_shared_from_this<pool> {
       }
       guess->lock.unlock();
     }
-    const std::optional<stream_id> id = stock_.identity.id_of(stream);
-    if (!id) [[unlikely]] {
+    const stream_id id = stock_.identity.id_of(stream);
+    if (id == stream_id::none) [[unlikely]] {
       return nullptr;
     }
-    guess = stock_.lanes.guess(*id);
-    if (guess != nullptr && guess->id == *id) [[likely]] {
+    guess = stock_.lanes.guess(id);
+    if (guess != nullptr && guess->id == id) [[likely]] {
       guess->lock.lock();
-      if (guess->id == *id) [[likely]] {
+      if (guess->id == id) [[likely]] {
         return guess;
       }
       guess->lock.unlock();
     }
-    return &bind(stream, *id);
+    return &bind(stream, id);
   }
   lane& bind(CUstream stream, stream_id id);
 

@@ -24,12 +24,13 @@ std::optional<block> search::run() {
 search::result search::without_waiting() {
   // Small blocks stay cached while the pool can grow, within reason. A large one may close a hole.
   if (who_.caller != nullptr) {
-    const std::lock_guard locked{who_.caller->lock};
-    if (who_.own == owner_id::clean ||
-        (is_small() && who_.caller->is_bloated(stock_.budget.per_lane()))) {
-      flush_caller(0);
-    } else if (!is_small() && who_.caller->caches_large()) {
-      flush_caller(large_bytes);
+    lane& own = *who_.caller;
+    const std::lock_guard locked{own.lock};
+    const bool all =
+        who_.own == owner_id::clean || (is_small() && own.is_bloated(stock_.budget.per_lane()));
+    if (all || (!is_small() && own.caches_large())) {
+      own.fence(fence_timing::late);
+      all ? stock_.flush(own) : stock_.flush(own, zone::large);
     }
   }
   collect();
@@ -169,15 +170,11 @@ search::result search::take(extent place) {
   return stock_.describe(wanted_, place.address, stock_.ranges.take(place, wanted_.where()));
 }
 
-void search::flush_caller(std::size_t least_bytes) {
-  who_.caller->fence(fence_timing::late);
-  stock_.flush(*who_.caller, least_bytes);
-}
-
 void search::flush_own() {
   if (who_.caller == nullptr) return;
   const std::lock_guard locked{who_.caller->lock};
-  flush_caller(0);
+  who_.caller->fence(fence_timing::late);
+  stock_.flush(*who_.caller);
 }
 
 bool search::collect() {

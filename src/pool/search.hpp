@@ -47,8 +47,6 @@ class search {
   result build(page_mover::layout chosen);
   result take(extent place);
 
-  /// Needs the caller's lane locked.
-  void flush_caller(std::size_t least_bytes);
   void flush_own();
   bool collect();
   void adopt_parked();

@@ -23,10 +23,21 @@ stock::stock(const pool_settings& settings, const backing_factory& make_backing)
       memory{make_backing(ranges, budget)},
       mover{memory->mover()} {}
 
-void stock::flush(lane& locked, std::size_t least_bytes) {
-  locked.drain(least_bytes, [&](range_id block, fence_number fence) {
-    release(block, locked.owner, fence, ticket{&locked.fences, fence});
-  });
+void stock::flush(lane& locked, zone which) noexcept {
+  const auto give_to_lane = [&](range_id block, fence_number fence) {
+    try {
+      release(block, locked.owner, fence, ticket{&locked.fences, fence});
+    } catch (const std::bad_alloc&) {
+      report_current_exception();
+    }
+  };
+  locked.drain(
+      which, [this](range_id block) { ranges.prefetch(block); }, give_to_lane);
+}
+
+void stock::flush(lane& locked) noexcept {
+  flush(locked, zone::small);
+  flush(locked, zone::large);
 }
 
 void stock::tidy_for_large(lane& locked) {
@@ -34,7 +45,7 @@ void stock::tidy_for_large(lane& locked) {
   if (budget.is_contended()) return;
   if (locked.caches_large()) {
     locked.fence(fence_timing::late);
-    flush(locked, large_bytes);
+    flush(locked, zone::large);
   }
   const lane* const before = std::exchange(last_large_taker_, &locked);
   if (before != &locked && before != nullptr) {
@@ -50,7 +61,7 @@ void stock::flush_all() {
   for (lane* each : lanes.bound()) {
     const std::lock_guard locked{each->lock};
     if (each->on_demand) each->fence(fence_timing::late);
-    flush(*each, 0);
+    flush(*each);
   }
 }
 
@@ -152,7 +163,7 @@ bool stock::retire(lane& each, bool even_if_busy) {
   each.fences.poll();
   if (each.fences.passed() + 1 != each.fences.next()) return false;
 
-  flush(each, 0);
+  flush(each);
   ranges.clean_up(each.owner, each.fences.passed());
   for (const block& live : each.list_live()) {
     track(live);
@@ -228,9 +239,9 @@ void stock::count_idle(lane& each, pool_usage& usage) {
     if (fence <= each.fences.passed()) return;
     (fence <= each.fences.recorded() ? usage.pending_bytes : usage.unfenced_bytes) += bytes;
   };
-  each.cached().for_each([&](const block_cache::item& item) {
-    count(item.fence, item.units * unit_bytes);
-    usage.largest_free_bytes = std::max(usage.largest_free_bytes, item.units * unit_bytes);
+  each.for_each_cached([&](const cached_block& item) {
+    count(item.fence, item.bytes());
+    usage.largest_free_bytes = std::max(usage.largest_free_bytes, item.bytes());
   });
   ranges.for_each_free(each.owner, 0,
                        [&](range_id /*id*/, const range& free) { count(free.fence, free.bytes); });

@@ -92,8 +92,9 @@ class stock {
     ranges.give(block, owner, fence);
   }
 
-  /// Moves the fenced blocks of `least_bytes` or more from a locked lane's cache to the heap.
-  void flush(lane& locked, std::size_t least_bytes);
+  /// Moves the fenced blocks of a locked lane's cache to the heap: one zone's, or all.
+  void flush(lane& locked, zone which) noexcept;
+  void flush(lane& locked) noexcept;
 
   /// Brings the heap up to date, so that where a large block goes depends on the live blocks alone.
   /// A loop then leaves the same holes in each round, and finds its views again.

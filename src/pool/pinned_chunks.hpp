@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+
+#include "pool/chunk_backing.hpp"
+
+namespace millpond {
+
+/// Pinned host memory: huge pages that are touched by several threads and then registered, which is
+/// several times faster than `cuMemHostAlloc`; that call where registering doesn't work.
+[[nodiscard]] std::shared_ptr<chunk_source> make_pinned_chunks();
+
+/// The host's memory, or `unlimited` if that isn't known.
+[[nodiscard]] std::size_t host_bytes() noexcept;
+
+}  // namespace millpond
