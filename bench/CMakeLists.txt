@@ -9,7 +9,8 @@ if(NOT TARGET CUDA::cudart)
 endif()
 
 add_library(millpond_bench_harness STATIC
-  harness/churn.cpp harness/machine.cpp harness/runner.cpp harness/timing.cpp harness/traces.cpp)
+  harness/churn.cpp harness/comparison.cpp harness/machine.cpp harness/pinned.cpp
+  harness/runner.cpp harness/timing.cpp harness/traces.cpp)
 millpond_target_defaults(millpond_bench_harness)
 target_include_directories(millpond_bench_harness PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(millpond_bench_harness PUBLIC
@@ -23,37 +24,46 @@ add_executable(millpond_bench_millpond peers/millpond.cpp harness/device_by_mill
 millpond_target_defaults(millpond_bench_millpond)
 target_link_libraries(millpond_bench_millpond PRIVATE millpond_bench_harness millpond)
 
-function(millpond_add_peer name)
+function(millpond_add_peer source)
+  cmake_path(GET source STEM name)
   cmake_parse_arguments(PARSE_ARGV 1 peer "" "" "INCLUDE;LINK")
-  add_executable(millpond_bench_${name} peers/${name}.cpp)
+  add_executable(millpond_bench_${name} peers/${source})
   millpond_target_defaults(millpond_bench_${name})
   target_include_directories(millpond_bench_${name} SYSTEM BEFORE PRIVATE ${peer_INCLUDE})
   target_link_libraries(millpond_bench_${name} PRIVATE
     millpond_bench_by_runtime millpond_bench_harness ${peer_LINK})
 endfunction()
 
-millpond_add_peer(async)
+millpond_add_peer(async.cpp)
 
 find_path(MILLPOND_BENCH_CUB_DIR cub/util_allocator.cuh
   HINTS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES cccl)
 if(MILLPOND_BENCH_CUB_DIR)
-  millpond_add_peer(cub INCLUDE ${MILLPOND_BENCH_CUB_DIR})
+  millpond_add_peer(cub.cpp INCLUDE ${MILLPOND_BENCH_CUB_DIR})
 endif()
 
-# The two packages' own CMake files want a newer CMake, or a CUDA compiler.
-set(rmm ${MILLPOND_BENCH_RMM_DIR}/librmm)
-set(logger ${MILLPOND_BENCH_RMM_DIR}/rapids_logger)
-if(EXISTS ${rmm}/lib64/librmm.so)
-  millpond_add_peer(rmm
-    INCLUDE ${rmm}/include/rapids ${rmm}/include ${logger}/include
-    LINK ${rmm}/lib64/librmm.so ${logger}/lib64/librapids_logger.so)
-  # librmm.so can't find the logger by itself, so the program has to load it.
-  target_link_options(millpond_bench_rmm PRIVATE LINKER:--no-as-needed)
+if(EXISTS ${MILLPOND_BENCH_RMM_DIR}/librmm/lib64/librmm.so)
+  millpond_import_rmm(${MILLPOND_BENCH_RMM_DIR})
+  millpond_add_peer(rmm.cpp LINK millpond_rmm)
+  if(millpond_has_nvcc)
+    millpond_add_peer(sort.cu LINK millpond_rmm millpond)
+    # CMake knows cuda_std_20 only from 3.25.2 on.
+    target_compile_options(millpond_bench_sort PRIVATE -std=c++20)
+    set_target_properties(millpond_bench_sort PROPERTIES CUDA_RUNTIME_LIBRARY Shared)
+  endif()
 endif()
 
+# PyTorch's own CMake files want a CUDA compiler.
 set(torch ${MILLPOND_BENCH_TORCH_DIR})
 if(EXISTS ${torch}/lib/libc10_cuda.so)
-  millpond_add_peer(pytorch
+  millpond_add_peer(pytorch.cpp
     INCLUDE ${torch}/include
     LINK ${torch}/lib/libc10_cuda.so ${torch}/lib/libc10.so)
+  millpond_add_peer(pytorch_host.cpp
+    INCLUDE ${torch}/include
+    LINK ${torch}/lib/libtorch_cuda.so ${torch}/lib/libtorch_cpu.so ${torch}/lib/libc10_cuda.so
+      ${torch}/lib/libc10.so)
+  # libtorch_cuda.so registers the allocator when it is loaded, and finds its own dependencies then.
+  target_link_options(millpond_bench_pytorch_host PRIVATE
+    LINKER:--no-as-needed,--allow-shlib-undefined)
 endif()

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from plan import Json, Peer
-from programs import find_torch, program_name
+from programs import TORCH_PROGRAMS, find_torch, program_name
 
 # They would change what "default options" means.
 SETTINGS = ("MILLPOND_CONF", "PYTORCH_ALLOC_CONF", "PYTORCH_NO_CUDA_MEMORY_CACHING")
@@ -22,7 +22,7 @@ START_SECONDS = 30
 def _environment(peer: Peer, programs: Path) -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if name not in SETTINGS}
     folders = [str(programs.parent / "lib"), environment.get("LD_LIBRARY_PATH", "")]
-    if peer.library == "pytorch" and (torch := find_torch()) is not None:
+    if peer.library in TORCH_PROGRAMS and (torch := find_torch()) is not None:
         folders.append(str(torch / "lib"))
     return {
         **environment,
@@ -46,7 +46,7 @@ def _run(peer: Peer, programs: Path, jobs: Sequence[Json]) -> tuple[list[Json], 
     except subprocess.TimeoutExpired as error:
         return _parse(error.stdout or b""), TIMED_OUT
     except FileNotFoundError:
-        return [], "not built" + ("; see --install-torch" if peer.library == "pytorch" else "")
+        return [], "not built" + ("; see --install-torch" if peer.library in TORCH_PROGRAMS else "")
     except OSError as error:
         return [], str(error)
 

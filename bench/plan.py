@@ -37,7 +37,30 @@ SCALING = {
     FEW_BLOCKS: Churn(100_000, 256, 16 * KIB, pairs=1_000_000, pass_seconds=0.3),
     MOST_BLOCKS: Churn(1_000_000, 256, 16 * KIB, pairs=1_000_000, pass_seconds=0.3),
 }
-ROWS = (*CHURN, "traces", "limit", "scaling")
+
+
+@dataclass(frozen=True)
+class Adapted:
+    """An allocator with and without a statistics adaptor take turns at the row `one`."""
+
+    upstream: str
+    threads: int
+    rounds: int
+    turn_seconds: float
+    bytes: int = 4 * KIB
+
+
+ADAPTED = {
+    "over the pool": Adapted("pool", 1, 201, 0.001),
+    "over nothing": Adapted("none", 1, 201, 0.001),
+    "over the pool, 8 threads": Adapted("pool", 8, 31, 0.01),
+    "over nothing, 8 threads": Adapted("none", 8, 31, 0.01),
+}
+FIRST_BLOCK = "first GiB"
+SORTED_ELEMENTS = 500_000
+
+POOL_ROWS = (*CHURN, "traces", "limit", "scaling")
+ROWS = (*POOL_ROWS, "pinned", "staging", "statistics", "sort")
 
 CHURN_SPEED_UPS = {"one": 2.0, "small": 4.0, "mixed": 4.0, "many": 3.0, "threads": 20.0}
 DECLARED_SPEED_UPS = {"small": 8.0}
@@ -49,6 +72,11 @@ LATER_HELD_FACTOR = 1.12
 SLACK_BYTES = 32 * MIB
 SCALING_FACTOR = 2.0
 HOST_BYTES_PER_BLOCK = 128
+PINNING_SPEED_UP = 4.0
+# "The same bandwidth", as far as two processes can agree on one.
+BANDWIDTH_FACTOR = 0.95
+STAGING_SPEED_UP = 2.0
+STATISTICS_FACTOR = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -60,6 +88,8 @@ class Budget:
     trace_seconds: float = 0.5
     # Beyond the time that a churn workload has to allocate its blocks.
     timeout_seconds: int = 8
+    # By how much the sorted prefix grows.
+    sort_step: int = 50
 
 
 @dataclass(frozen=True)
@@ -77,12 +107,22 @@ def _pytorch(variant: str, *, expandable: bool) -> Peer:
     return Peer("pytorch", variant, environment=settings)
 
 
+def _pytorch_host(*, background: bool) -> Peer:
+    settings = {"PYTORCH_CUDA_ALLOC_CONF": f"pinned_use_background_threads:{background}"}
+    return Peer("pytorch_host", "default", ("staging",), settings)
+
+
 RAW = "millpond-raw"
 DECLARED = "millpond-declared"
 FLOOR = "floor"
 ASYNC = "async"
+PINNED = "millpond-pinned"
+MALLOC_HOST = "cudaMallocHost"
+STATISTICS = "millpond-statistics"
+RMM_STATISTICS = "rmm-statistics"
+SORT = "sort-pools"
 PEERS = {
-    RAW: Peer("millpond", "raw", ROWS),
+    RAW: Peer("millpond", "raw", POOL_ROWS),
     DECLARED: Peer("millpond", "declared", tuple(CHURN)),
     FLOOR: Peer("millpond", "floor", ("one", "threads")),
     ASYNC: Peer("async", "default"),
@@ -92,8 +132,20 @@ PEERS = {
     "rmm-binning": Peer("rmm", "binning"),
     "pytorch-default": _pytorch("default", expandable=False),
     "pytorch-expandable": _pytorch("expandable", expandable=True),
+    PINNED: Peer("millpond", "pinned", ("pinned", "staging")),
+    MALLOC_HOST: Peer("async", "malloc-host", ("pinned",)),
+    "rmm-pinned": Peer("rmm", "pinned", ("staging",)),
+    "pytorch-host": _pytorch_host(background=False),
+    "pytorch-host-background": _pytorch_host(background=True),
+    STATISTICS: Peer("millpond", "statistics", ("statistics",)),
+    RMM_STATISTICS: Peer("rmm", "statistics", ("statistics",)),
+    SORT: Peer("sort", "pools", ("sort",)),
+    "sort-plain": Peer("sort", "plain", ("sort",)),
 }
-RIVALS = [name for name, peer in PEERS.items() if peer.library != "millpond"]
+# Those of the device pool.
+RIVALS = [
+    name for name, peer in PEERS.items() if peer.library != "millpond" and "traces" in peer.rows
+]
 
 
 def jobs_for(peer: Peer, rows: Sequence[str], traces: Sequence[Path], budget: Budget) -> list[Json]:
@@ -108,6 +160,16 @@ def jobs_for(peer: Peer, rows: Sequence[str], traces: Sequence[Path], budget: Bu
         return job("churn", name, **vars(workload))
 
     jobs = []
+    if "pinned" in wanted:
+        jobs.append(job("pinned", FIRST_BLOCK, bytes=1024 * MIB, repeats=3))
+    if "staging" in wanted:
+        jobs.append(job("staging", "loop", min_bytes=4 * KIB, max_bytes=16 * MIB, steps=1_000))
+    if "statistics" in wanted:
+        jobs += [job("statistics", name, **vars(each)) for name, each in ADAPTED.items()]
+    if "sort" in wanted:
+        sort = job("sort", "growing", elements=SORTED_ELEMENTS, step=budget.sort_step)
+        sort["timeout_seconds"] += SORTED_ELEMENTS // budget.sort_step // 1_000
+        jobs.append(sort)
     if "scaling" in wanted:
         # Host bytes are read from the first job, which can reuse no memory of an earlier one.
         jobs += [churn(name, SCALING[name]) for name in (MOST_BLOCKS, FEW_BLOCKS)]

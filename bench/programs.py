@@ -9,8 +9,17 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 DEPS = ROOT / ".deps"
-RMM_PACKAGES = ("librmm-cu13==26.8.0", "rapids-logger==0.2.3")
-TORCH_PACKAGES = ("torch==2.11.0",)
+RMM_PROGRAMS = {"rmm", "sort"}
+TORCH_PROGRAMS = {"pytorch", "pytorch_host"}
+
+
+def _pinned(name: str) -> tuple[str, ...]:
+    lines = (ROOT / "requirements/peers.txt").read_text().splitlines()
+    return next(tuple(line.split()[1:]) for line in lines if line.startswith(f"{name}:"))
+
+
+RMM_PACKAGES = _pinned("rmm")
+TORCH_PACKAGES = _pinned("torch")
 
 
 def program_name(library: str) -> str:
@@ -57,16 +66,16 @@ def build(folder: Path, libraries: Collection[str], *, install_torch: bool) -> P
         "-DMILLPOND_BUILD_CLI=OFF",
         "-DMILLPOND_BUILD_TESTS=OFF",
     ]
-    absent = set()
-    for library, variable, find in (
-        ("rmm", "MILLPOND_BENCH_RMM_DIR", _fetch_rmm),
-        ("pytorch", "MILLPOND_BENCH_TORCH_DIR", find_torch),
+    absent: set[str] = set()
+    for users, variable, find in (
+        (RMM_PROGRAMS, "MILLPOND_BENCH_RMM_DIR", _fetch_rmm),
+        (TORCH_PROGRAMS, "MILLPOND_BENCH_TORCH_DIR", find_torch),
     ):
-        if library in libraries:
+        if users.intersection(libraries):
             found = find()
             options.append(f"-D{variable}={found or ''}")
             if found is None:
-                absent.add(library)
+                absent |= users
     if not _succeeds("cmake", "-S", ROOT, "-B", folder, "-DCMAKE_BUILD_TYPE=Release", *options):
         raise SystemExit("The benchmark could not be configured.")
 

@@ -8,6 +8,7 @@ import plan
 from bars import bars
 from plan import FLOOR, MIB, RAW, Json
 from results import STAND_INS, Results, TraceFigures, pages_moved_by_pass
+from toolkit import toolkit_bars, toolkit_tables
 
 LONGEST_CAUSE = 400
 
@@ -43,7 +44,7 @@ def _bars(results: Results) -> Iterator[str]:
             bar.bar,
             verdicts[bar.met],
         )
-        for bar in bars(results)
+        for bar in (*bars(results), *toolkit_bars(results))
     ]
     met = sum(row[-1] == verdicts[True] for row in rows)
     header = ("Measure", "millpond", "Against", "Ratio", "Bar", "Result")
@@ -75,7 +76,8 @@ def _failures(results: Results) -> Iterator[str]:
         for jobs in by_cause.values():
             scope = "every row" if len(jobs) == len(run["jobs"]) else ", ".join(map(_row, jobs))
             lines.append(_failure(peer, scope, jobs[0]["error"]))
-    if left_out := [peer for peer in plan.RIVALS if peer not in results.by_peer]:
+    left_out = [peer for peer in plan.RIVALS if peer not in results.by_peer]
+    if left_out and (results.names("churn") or results.names("trace")):
         lines.append(f"- Not asked for: {', '.join(left_out)}")
     if lines:
         yield "\n".join(["## Missing or failed", "", *lines])
@@ -157,7 +159,15 @@ def _pages(results: Results) -> Iterator[str]:
     )
 
 
+def _toolkit(results: Results) -> Iterator[str]:
+    for title, header, rows, note in toolkit_tables(results):
+        yield from _table(title, header, rows)
+        if rows:
+            yield note
+
+
 def report(by_peer: dict[str, Json]) -> str:
     results = Results(by_peer)
-    parts = (_bars, _failures, _churn, _traces, _pages) if results.machine() else (_failures,)
+    everything = (_bars, _failures, _churn, _traces, _pages, _toolkit)
+    parts = everything if results.machine() else (_failures,)
     return "\n\n".join([_heading(results), *(text for part in parts for text in part(results))])

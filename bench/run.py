@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from measure import measure
-from plan import FLOOR, PEERS, ROWS, Budget, Json, jobs_for
+from plan import FLOOR, PEERS, ROWS, SORT, Budget, Json, jobs_for
 from programs import ROOT, build
 from report import report
 
@@ -57,6 +57,13 @@ def parse_arguments() -> argparse.Namespace:
         metavar="S",
         help="ends a job that hangs; a peer is dropped after two (default: %(default)s)",
     )
+    add(
+        "--sort-step",
+        type=positive,
+        default=Budget.sort_step,
+        metavar="N",
+        help="by how much the sorted prefix grows; 5 makes 100,000 sorts (default: %(default)s)",
+    )
     add("--json", type=Path, metavar="FILE", help="keep the raw figures")
     add("--from-json", type=Path, metavar="FILE", help="only print the tables of an earlier run")
     add("--bin", type=Path, metavar="DIR", help="run these programs, and build nothing")
@@ -83,7 +90,9 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def run(arguments: argparse.Namespace) -> dict[str, Json]:
-    budget = Budget(arguments.repeats, arguments.trace_seconds, arguments.timeout)
+    budget = Budget(
+        arguments.repeats, arguments.trace_seconds, arguments.timeout, arguments.sort_step
+    )
     work = {
         name: jobs
         for name, peer in PEERS.items()
@@ -118,6 +127,7 @@ def main() -> int:
         return 2
     print(report(results))
     own = [name for name in results if PEERS[name].library == "millpond" and name != FLOOR]
+    own += [SORT] if SORT in results else []
     failed = any("error" in job for name in own for job in results[name]["jobs"])
     return int(failed or not any(each["machine"] for each in results.values()))
 

@@ -26,9 +26,9 @@ void print(const char* key, const nlohmann::json& value) {
   std::fflush(stdout);
 }
 
-subject_factory find_variant(std::initializer_list<variant> variants, std::string_view name) {
+job_runner find_variant(std::initializer_list<variant> variants, std::string_view name) {
   for (const variant& each : variants) {
-    if (each.name == name) return each.make;
+    if (each.name == name) return each.run;
   }
   throw std::invalid_argument{"no variant is called " + std::string{name}};
 }
@@ -43,14 +43,10 @@ void start_device() {
                     {"cores", std::thread::hardware_concurrency()}});
 }
 
-void run_job(const nlohmann::json& job, subject_factory make, bool last) {
-  const std::map<std::string, decltype(&run_churn)> kinds{
-      {"churn", run_churn}, {"trace", run_trace}, {"limit", run_limit}};
+void run_job(const nlohmann::json& job, const job_runner& run, bool last) {
   print("started", job);
-  const auto kind = kinds.find(job.at("kind").get<std::string>());
-  if (kind == kinds.end()) throw std::invalid_argument{"unknown kind of job"};
   alarm(job.value("timeout_seconds", 0U));
-  kind->second(job, make, [last](const nlohmann::json& figures) {
+  run(job, [last](const nlohmann::json& figures) {
     print("figures", figures);
     // Some peers need many seconds to free 100,000 blocks one by one.
     if (last) std::_Exit(EXIT_SUCCESS);
@@ -58,6 +54,16 @@ void run_job(const nlohmann::json& job, subject_factory make, bool last) {
 }
 
 }  // namespace
+
+variant::variant(std::string_view called, subject_factory make) : name{called} {
+  run = [make](const nlohmann::json& job, const figure_sink& report) {
+    const std::map<std::string, decltype(&run_churn)> kinds{
+        {"churn", run_churn}, {"trace", run_trace}, {"limit", run_limit}};
+    const auto kind = kinds.find(job.at("kind").get<std::string>());
+    if (kind == kinds.end()) throw std::invalid_argument{"unknown kind of job"};
+    kind->second(job, make, report);
+  };
+}
 
 void abandon(const std::exception& error) {
   print("error", error.what());
@@ -68,10 +74,10 @@ int run_jobs(int argc, char** argv, std::initializer_list<variant> variants) {
   const std::span arguments{argv, static_cast<std::size_t>(argc)};
   try {
     if (arguments.size() < 2) throw std::invalid_argument{"bench/run.py starts this program"};
-    const subject_factory make = find_variant(variants, arguments[1]);
+    const job_runner run = find_variant(variants, arguments[1]);
     start_device();
     for (std::size_t i = 2; i < arguments.size(); ++i) {
-      run_job(nlohmann::json::parse(arguments[i]), make, i + 1 == arguments.size());
+      run_job(nlohmann::json::parse(arguments[i]), run, i + 1 == arguments.size());
     }
   } catch (const std::exception& error) {
     abandon(error);

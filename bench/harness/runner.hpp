@@ -1,16 +1,24 @@
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <string_view>
+#include <utility>
 
-#include "harness/subject.hpp"
+#include "harness/jobs.hpp"
 
 namespace millpond::bench {
 
+using job_runner = std::function<void(const nlohmann::json& job, const figure_sink& report)>;
+
 /// One way to set up a library's allocator.
 struct variant {
+  variant(std::string_view called, job_runner runner) : name{called}, run{std::move(runner)} {}
+  /// A device allocator, for the jobs of jobs.hpp.
+  variant(std::string_view called, subject_factory make);
+
   std::string_view name;
-  subject_factory make;
+  job_runner run;
 };
 
 /// The `main` of a peer: `PROGRAM VARIANT JOB...`, where a job is a JSON object with a `kind`.

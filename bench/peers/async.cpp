@@ -5,6 +5,7 @@
 
 #include "harness/loops.hpp"
 #include "harness/machine.hpp"
+#include "harness/pinned.hpp"
 #include "harness/runner.hpp"
 
 namespace millpond::bench {
@@ -45,10 +46,25 @@ class async_pool {
   cudaMemPool_t pool_ = nullptr;
 };
 
+class malloc_host final : public pinned_subject {
+ public:
+  void* allocate(stream_handle /*stream*/, std::size_t bytes) override {
+    void* pointer = nullptr;
+    check(cudaMallocHost(&pointer, bytes));
+    return pointer;
+  }
+  void deallocate(stream_handle /*stream*/, void* pointer, std::size_t /*bytes*/) override {
+    check(cudaFreeHost(pointer));
+  }
+  [[nodiscard]] std::size_t pinned_bytes() const override { return 0; }
+};
+
 }  // namespace
 }  // namespace millpond::bench
 
 int main(int argc, char** argv) {
   using namespace millpond::bench;
-  return run_jobs(argc, argv, {{"default", make_subject<async_pool>}});
+  return run_jobs(argc, argv,
+                  {{"default", make_subject<async_pool>},
+                   {"malloc-host", pinned_jobs(make_pinned<malloc_host>)}});
 }

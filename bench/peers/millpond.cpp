@@ -6,10 +6,15 @@
 #include <vector>
 
 #include <millpond/device_pool.hpp>
+#include <millpond/pinned_pool.hpp>
+#include <millpond/statistics_adaptor.hpp>
 
+#include "harness/comparison.hpp"
 #include "harness/jobs.hpp"
 #include "harness/loops.hpp"
 #include "harness/machine.hpp"
+#include "harness/null_resource.hpp"
+#include "harness/pinned.hpp"
 #include "harness/runner.hpp"
 
 namespace millpond::bench {
@@ -86,6 +91,40 @@ class query_floor {
   PFN_cuStreamGetId_v12000 get_id_ = entry_point<PFN_cuStreamGetId_v12000>("cuStreamGetId");
 };
 
+class pinned final : public pinned_subject {
+ public:
+  void* allocate(stream_handle stream, std::size_t bytes) override {
+    return pool_.allocate(stream, bytes);
+  }
+  void deallocate(stream_handle stream, void* pointer, std::size_t bytes) override {
+    pool_.deallocate(stream, pointer, bytes);
+  }
+  [[nodiscard]] std::size_t pinned_bytes() const override { return pool_.usage().peak_held_bytes; }
+
+ private:
+  pinned_pool pool_;
+};
+
+template <class Upstream, class Resource>
+class stacked {
+ public:
+  explicit stacked(const allocator_setup& /*setup*/) : resource_{Upstream{}} {}
+
+  void* allocate(stream_handle stream, std::size_t bytes) {
+    return resource_.allocate(stream, bytes, default_alignment);
+  }
+  void deallocate(stream_handle stream, void* pointer, std::size_t bytes) {
+    resource_.deallocate(stream, pointer, bytes, default_alignment);
+  }
+
+ private:
+  Resource resource_;
+};
+
+template <class Upstream>
+constexpr adapted_pair over{make_subject<stacked<Upstream, Upstream>>,
+                            make_subject<stacked<Upstream, statistics_adaptor<>>>};
+
 }  // namespace
 }  // namespace millpond::bench
 
@@ -97,5 +136,8 @@ int main(int argc, char** argv) {
   return run_jobs(argc, argv,
                   {{"raw", make_subject<raw_pool>},
                    {"declared", make_subject<declared_pool>},
-                   {"floor", make_subject<query_floor>}});
+                   {"floor", make_subject<query_floor>},
+                   {"pinned", pinned_jobs(make_pinned<pinned>)},
+                   {"statistics", statistics_jobs(over<millpond::device_pool>,
+                                                  over<null_resource<millpond::stream_ref>>)}});
 }

@@ -5,10 +5,15 @@
 #include <rmm/mr/arena_memory_resource.hpp>
 #include <rmm/mr/binning_memory_resource.hpp>
 #include <rmm/mr/cuda_memory_resource.hpp>
+#include <rmm/mr/pinned_host_memory_resource.hpp>
 #include <rmm/mr/pool_memory_resource.hpp>
+#include <rmm/mr/statistics_resource_adaptor.hpp>
 
+#include "harness/comparison.hpp"
 #include "harness/loops.hpp"
 #include "harness/machine.hpp"
+#include "harness/null_resource.hpp"
+#include "harness/pinned.hpp"
 #include "harness/runner.hpp"
 
 namespace millpond::bench {
@@ -57,6 +62,40 @@ using rmm_pool = rmm_resource<rmm::mr::pool_memory_resource, make_pool>;
 using rmm_arena = rmm_resource<rmm::mr::arena_memory_resource, make_arena>;
 using rmm_binning = rmm_resource<rmm::mr::binning_memory_resource, make_binning>;
 
+struct nothing : null_resource<cuda::stream_ref> {
+  [[maybe_unused]] friend void get_property(const nothing& /*resource*/,
+                                            cuda::mr::device_accessible /*property*/) noexcept {}
+};
+
+nothing make_nothing(const allocator_setup& /*setup*/) { return {}; }
+
+template <auto Make>
+rmm::mr::statistics_resource_adaptor make_counted(const allocator_setup& setup) {
+  return rmm::mr::statistics_resource_adaptor{Make(setup)};
+}
+
+template <class Upstream, Upstream (*Make)(const allocator_setup&)>
+constexpr adapted_pair over{
+    make_subject<rmm_resource<Upstream, Make>>,
+    make_subject<rmm_resource<rmm::mr::statistics_resource_adaptor, make_counted<Make>>>};
+
+/// It starts with just what the staging loop needs, so it never grows.
+class pinned final : public pinned_subject {
+ public:
+  void* allocate(stream_handle stream, std::size_t bytes) override {
+    return pool_.allocate(cuda::stream_ref{stream}, bytes, rmm::CUDA_ALLOCATION_ALIGNMENT);
+  }
+  void deallocate(stream_handle stream, void* pointer, std::size_t bytes) override {
+    pool_.deallocate(cuda::stream_ref{stream}, pointer, bytes, rmm::CUDA_ALLOCATION_ALIGNMENT);
+  }
+  [[nodiscard]] std::size_t pinned_bytes() const override { return pool_.pool_size(); }
+  [[nodiscard]] bool host_must_wait() const override { return true; }
+
+ private:
+  rmm::mr::pool_memory_resource pool_{rmm::mr::pinned_host_memory_resource{},
+                                      std::size_t{16} << 20};
+};
+
 }  // namespace
 }  // namespace millpond::bench
 
@@ -65,5 +104,8 @@ int main(int argc, char** argv) {
   return run_jobs(argc, argv,
                   {{"pool", make_subject<rmm_pool>},
                    {"arena", make_subject<rmm_arena>},
-                   {"binning", make_subject<rmm_binning>}});
+                   {"binning", make_subject<rmm_binning>},
+                   {"pinned", pinned_jobs(make_pinned<pinned>)},
+                   {"statistics", statistics_jobs(over<rmm::mr::pool_memory_resource, make_pool>,
+                                                  over<nothing, make_nothing>)}});
 }
