@@ -135,6 +135,13 @@ TEST_F(rmm_on_gpu, a_vector_over_the_limit_throws_rmms_error) {
   EXPECT_NO_THROW(rmm::device_uvector<char>(32 * mib, queue));
 }
 
+TEST_F(rmm_on_gpu, an_adaptor_counts_over_rmms_current_resource) {
+  const statistics_adaptor counted{rmm::mr::get_current_device_resource_ref()};
+  const rmm::cuda_stream queue;
+  const rmm::device_uvector<char> vector{1000, queue, counted};
+  EXPECT_EQ(counted.get_bytes_counter().value, 1000);
+}
+
 TEST_F(rmm_on_gpu, a_cache_gives_way_when_rmms_pool_refuses) {
   const rmm::mr::pool_memory_resource upstream{rmm::mr::cuda_memory_resource{}, 64 * mib, 64 * mib};
   caching_pool cache{upstream};
