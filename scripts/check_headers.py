@@ -62,17 +62,26 @@ def commands(arguments: argparse.Namespace, scratch: Path) -> Iterator[list[str]
     for header in [each for each in headers if not foreign_needs(each) <= folders.keys()]:
         print(f"Its library is missing, so not checked: {header.name}")
         headers.remove(header)
+    empty = scratch / "empty.cpp"
+    empty.write_text("int main() {}\n")
     hosts = list(product(arguments.compilers, STANDARDS))
     everyone = [*product([arguments.nvcc] if arguments.nvcc else [], STANDARDS), *hosts]
 
-    # Thrust's go through nvcc in the build, and take a host compiler seconds.
+    # Thrust's headers take seconds each time, and the build gives them to nvcc as C++17.
+    if arguments.nvcc:
+        thrust = [header for header in headers if "thrust" in foreign_needs(header)]
+        yield command(arguments.nvcc, STANDARDS[-1], empty, thrust)
     plain = [header for header in headers if not foreign_needs(header)]
     for compiler, standard in everyone:
         yield command(compiler, standard, USES, plain)
-    empty = scratch / "empty.cpp"
-    empty.write_text("int main() {}\n")
     for turn, header in enumerate(headers):
-        for compiler, standard in everyone if arguments.every else [hosts[turn % len(hosts)]]:
+        choices = everyone if arguments.every else hosts
+        if "rmm" in foreign_needs(header):
+            # Clang 14 rejects RMM's own headers.
+            choices = [each for each in choices if "clang" not in Path(each[0]).name]
+        if choices and not arguments.every:
+            choices = [choices[turn % len(choices)]]
+        for compiler, standard in choices:
             yield command(compiler, standard, empty, [header])
 
 

@@ -49,9 +49,9 @@ class any_resource : public resource_base<any_resource<Access>, Access> {
   /// Empty: allocating throws `std::invalid_argument`.
   any_resource() = default;
 
-  template <class Resource,
-            std::enable_if_t<detail::is_resource<Resource> && detail::offers<Resource, Access>,
-                             int> = 0>
+  template <
+      class Resource,
+      std::enable_if_t<detail::is_resource<Resource> && detail::offers<Resource, Access>, int> = 0>
   // NOLINTNEXTLINE(google-explicit-constructor,performance-unnecessary-value-param): some move.
   any_resource(Resource resource) {
     if constexpr (detail::is_any_resource<Resource>) {

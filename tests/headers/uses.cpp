@@ -9,6 +9,8 @@ template class resource_base<any_resource<>>;
 template class synchronous_resource_base<any_resource<>>;
 template class detail::erased<device_pool>;
 template class caching_pool<>;
+template class scalar<int>;
+template class buffer<int, memory_access::host_and_device>;
 template class callback_resource<>;
 template class host_allocator<int>;
 template class pmr_resource<>;
