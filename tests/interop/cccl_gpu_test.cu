@@ -68,6 +68,15 @@ TEST_F(cccl_on_gpu, a_buffer_in_a_synchronous_pinned_resource_is_read_by_the_hos
   EXPECT_EQ(sevens.data()[count - 1], 7);
 }
 
+TEST_F(cccl_on_gpu, a_buffer_draws_on_the_pinned_pool) {
+  pinned_pool pool;
+  const stream queue;
+  auto sevens = cuda::make_buffer<int>(queue.get(), pool, count, 7);
+  queue.synchronize();
+  EXPECT_EQ(sevens.data()[count - 1], 7);
+  EXPECT_EQ(pool.usage().live_bytes, count * sizeof(int));
+}
+
 TEST_F(cccl_on_gpu, cub_takes_its_temporaries_from_the_environment) {
   device_pool pool;
   const stream queue;

@@ -8,7 +8,6 @@
 #include <type_traits>
 
 #include <millpond/millpond.hpp>
-#include <millpond/pinned_pool.hpp>
 
 namespace millpond::test {
 
