@@ -161,7 +161,8 @@ def jobs_for(peer: Peer, rows: Sequence[str], traces: Sequence[Path], budget: Bu
 
     jobs = []
     if "pinned" in wanted:
-        jobs.append(job("pinned", FIRST_BLOCK, bytes=1024 * MIB, repeats=3))
+        # A virtual machine can take seconds over memory that it has never touched.
+        jobs.append(job("pinned", FIRST_BLOCK, bytes=1024 * MIB, repeats=3, fill_seconds=20))
     if "staging" in wanted:
         jobs.append(job("staging", "loop", min_bytes=4 * KIB, max_bytes=16 * MIB, steps=1_000))
     if "statistics" in wanted:
