@@ -147,7 +147,8 @@ CUresult graph_launch(call& sim, CUgraphExec handle, CUstream stream_handle) {
   std::vector<effect> transfers = replay(*sim, launched.contents, queue);
   const auto& objects = launched.contents.user_objects;
   for (const auto& object : objects) sim->order.merge(object->launches, queue.clock);
-  sim->queue_work(queue, [steps = std::move(transfers), kept_objects = objects] {
+  sim->queue_work(queue, [steps = std::move(transfers), kept_objects = objects,
+                          kept_memory = launched.contents.memory] {
     for (const effect& step : steps) step();
   });
   launched.last_launch = queue.end();

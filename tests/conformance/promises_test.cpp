@@ -11,9 +11,8 @@
 #include <thread>
 #include <vector>
 
-#include <millpond/caching_pool.hpp>
 #include <millpond/default_pool.hpp>
-#include <millpond/pinned_resource.hpp>
+#include <millpond/pinned_pool.hpp>
 
 #include "conformance/fixture.hpp"
 #include "driver/hold.hpp"
@@ -63,7 +62,7 @@ void drain() {
   for (int device = 0; device < (simulated() ? 2 : 1); ++device) {
     default_pool(device_id{device}).trim();
   }
-  caching_pool{pinned_resource{}}.trim();
+  default_pinned_pool().trim();
 }
 
 }  // namespace

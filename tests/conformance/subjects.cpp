@@ -65,6 +65,9 @@ std::vector<subject> subjects() {
       {MILLPOND_SUBJECT(misaligned_callback_resource, callbacks(16))},
       {MILLPOND_SUBJECT(pinned_resource, pinned_resource{}), .host_accessible = true,
        .frees_in_capture = false},
+      {MILLPOND_SUBJECT(pinned_pool, pinned_pool{}), .host_accessible = true},
+      {MILLPOND_SUBJECT(pinned_pool_with_limit, pinned_pool{pinned_pool_options{subject_limit}}),
+       .host_accessible = true, .limited = true},
       {MILLPOND_SUBJECT(caching_pool_over_async, caching_pool{async_resource{first}})},
       {MILLPOND_SUBJECT(caching_pool_over_pinned, caching_pool{pinned_resource{}}),
        .host_accessible = true},
@@ -79,6 +82,8 @@ std::vector<subject> subjects() {
       {MILLPOND_SUBJECT(prefetch_adaptor, prefetch_adaptor{managed_resource{first}}),
        .host_accessible = true},
       {MILLPOND_SUBJECT(every_adaptor_over_device_pool, every_adaptor(strict())), .limited = true},
+      {MILLPOND_SUBJECT(every_adaptor_over_pinned_pool, every_adaptor(pinned_pool{})),
+       .host_accessible = true, .limited = true},
   };
 }
 

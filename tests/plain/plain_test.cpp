@@ -12,7 +12,6 @@
 
 #include <millpond/any_resource.hpp>
 #include <millpond/async_resource.hpp>
-#include <millpond/caching_pool.hpp>
 #include <millpond/callback_resource.hpp>
 #include <millpond/cuda_resource.hpp>
 #include <millpond/device_pool.hpp>
@@ -272,11 +271,11 @@ TEST_F(plain, the_standard_forms_give_zero_bytes_an_address_and_never_wrap) {
 }
 
 TEST_F(plain, a_bound_container_may_die_while_its_copy_is_queued) {
-  const caching_pool pool{pinned_resource{}};
+  const pinned_pool pool;
   const mapped_page device;
   const context_scope scope;
   pmr_resource bound{pool, stream()};
-  using allocator = host_allocator<char, caching_pool<memory_access::host_and_device>>;
+  using allocator = host_allocator<char, pinned_pool>;
   sim::gate gate{stream()};
   for (const char value : {'a', 'b'}) {
     const std::vector<char, allocator> plain_form(4 * kib, value, allocator{pool, stream()});
