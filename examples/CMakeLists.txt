@@ -19,6 +19,8 @@ function(millpond_add_example file)
 
   if(extension STREQUAL ".cu")
     target_link_libraries(${target} PRIVATE CUDA::cudart_static)
+    # One pass over Thrust instead of one for each architecture.
+    set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES 75-virtual)
     add_dependencies(gpu_tests ${target})
     set_tests_properties(example.${name} PROPERTIES LABELS gpu RESOURCE_LOCK gpu
       SKIP_RETURN_CODE 77 ENVIRONMENT_MODIFICATION MILLPOND_DRIVER=unset:)
@@ -27,5 +29,8 @@ function(millpond_add_example file)
     set_tests_properties(example.${name} PROPERTIES ENVIRONMENT MILLPOND_DRIVER=simulated)
   endif()
 endfunction()
+
 millpond_add_example(statistics.cpp)
 millpond_add_example(pinned_staging.cu)
+millpond_add_example(containers.cpp)
+millpond_add_example(growing_sort.cu)
