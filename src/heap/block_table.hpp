@@ -2,9 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
-#include <memory>
+#include <vector>
 
+#include "heap/huge_allocator.hpp"
 #include "heap/range.hpp"
 #include "heap/size_classes.hpp"
 #include "support/relaxed.hpp"
@@ -73,7 +73,7 @@ class block_table {
   }
 
   [[nodiscard]] std::uint32_t place_of(const block& entry) const noexcept {
-    return static_cast<std::uint32_t>(&entry - places_.get());
+    return static_cast<std::uint32_t>(&entry - places_.data());
   }
 
   /// A block that is known to be there, and is usually still at the place it had.
@@ -107,7 +107,7 @@ class block_table {
   }
 
   void erase(block& erased) noexcept {
-    auto hole = static_cast<std::size_t>(&erased - places_.get());
+    auto hole = static_cast<std::size_t>(&erased - places_.data());
     for (std::size_t next = (hole + 1) & mask_; !places_[next].is_empty();
          next = (next + 1) & mask_) {
       if (((next - home_of(places_[next].address())) & mask_) >= ((next - hole) & mask_)) {
@@ -132,10 +132,6 @@ class block_table {
  private:
   static constexpr std::size_t least_places = 64;
 
-  struct free_memory {
-    void operator()(block* places) const noexcept { std::free(places); }
-  };
-
   [[nodiscard]] std::size_t home_of(std::uintptr_t address) const noexcept {
     constexpr std::uint64_t golden_ratio = 0x9e37'79b9'7f4a'7c15;
     return address / unit_bytes * golden_ratio >> shift_;
@@ -143,7 +139,7 @@ class block_table {
 
   void rebuild(std::size_t places);
 
-  std::unique_ptr<block[], free_memory> places_;
+  std::vector<block, huge_allocator<block>> places_;
   std::size_t mask_ = 0;
   relaxed<unsigned> shift_;
   relaxed<std::uintptr_t> base_;

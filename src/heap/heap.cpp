@@ -109,6 +109,13 @@ range_id heap::lend(range_id id, std::size_t bytes) {
   return id;
 }
 
+void heap::backdate(extent part, fence_number fence) {
+  const range whole = (*this)[part.first];
+  const range_id id = take(part, whole.serves);
+  lists(whole.owner).seal = fence;
+  give(id, whole.owner, fence);
+}
+
 bool heap::clean_up(owner_id owner, fence_number passed) {
   owner_lists& owned = lists(owner);
   if (passed < owned.oldest && passed < owned.seal) return false;

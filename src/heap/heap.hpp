@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "heap/huge_allocator.hpp"
 #include "heap/range.hpp"
 #include "heap/size_classes.hpp"
 
@@ -63,6 +64,9 @@ class heap {
 
   /// Lets the start of a free range of the large zone serve small blocks, until all are free again.
   range_id lend(range_id id, std::size_t bytes);
+
+  /// Gives part of a free range an earlier fence, and keeps it from merging with later ones.
+  void backdate(extent part, fence_number fence);
 
   void set_stitched(range_id id, bool stitched) noexcept { at(id).stitched = stitched; }
 
@@ -144,7 +148,7 @@ class heap {
   void merge_neighbours(range_id id) noexcept;
 
   /// The first stands for `none`: it is always taken, and its links may be written.
-  std::vector<range> ranges_;
+  std::vector<range, huge_allocator<range>> ranges_;
   range_id spares_ = range_id::none;
   std::size_t spare_count_ = 0;
   std::vector<std::unique_ptr<owner_lists>> owners_;

@@ -22,6 +22,12 @@ CUcontext stream_identity::default_context() const {
   return current != nullptr ? current : driver::primary_context(device_id{0});
 }
 
+bool stream_identity::is_lasting(CUcontext context) const {
+  if (home_ != nullptr) return is_home(context);
+  const driver::context_scope scope{context};
+  return context == driver::primary_context(current_device());
+}
+
 stream_id stream_identity::unknown_in(CUcontext context) noexcept { return made_up_id(1, context); }
 
 stream_id stream_identity::id_of_default(CUstream stream) const {

@@ -30,6 +30,9 @@ class stream_identity {
 
   [[nodiscard]] bool is_home(CUcontext context) const noexcept { return context == home_; }
 
+  /// Whether the context is sure to be there at a later trim.
+  [[nodiscard]] bool is_lasting(CUcontext context) const;
+
   /// Stands for streams of the context that can't be identified, and so never be fenced.
   [[nodiscard]] static stream_id unknown_in(CUcontext context) noexcept;
 

@@ -31,15 +31,17 @@ void* pool::allocate_idle(CUstream stream, std::size_t bytes, std::size_t alignm
   const need wanted{bytes, alignment};
   lane* const own = enter(stream, stock_.lanes.guess(stream));
   if (own == nullptr) return allocate_in_capture(stream, wanted);
-  return allocate_slowly(*own, wanted, false);
+  return allocate_from_heap(*own, wanted, false);
 }
 
-void* pool::allocate_from_heap(lane& own, const need& wanted) {
+void* pool::allocate_from_heap(lane& own, const need& asked, bool stream_ordered) {
+  const need wanted = stream_ordered ? own.rounded(asked, stock_.budget.per_lane()) : asked;
   if (stock_.lock.try_lock()) {
     const pool_lock shared{stock_.lock, std::adopt_lock};
     lane_lock locked{own.lock, std::adopt_lock};
-    if (wanted.where() == zone::large) stock_.tidy_for_large(own);
-    const range_id found = stock_.best_fit(own.owner, wanted.where(), wanted.padded_bytes());
+    if (wanted.where() == zone::large && stream_ordered) stock_.tidy_for_large(own);
+    const owner_id owner = stream_ordered ? own.owner : owner_id::clean;
+    const range_id found = stock_.best_fit(owner, wanted.where(), wanted.padded_bytes());
     if (found == range_id::none) {
       locked.release();
     } else {
@@ -51,7 +53,7 @@ void* pool::allocate_from_heap(lane& own, const need& wanted) {
       return reinterpret_cast<void*>(place.address);
     }
   }
-  return allocate_slowly(own, wanted, true);
+  return allocate_slowly(own, wanted, stream_ordered);
 }
 
 void* pool::allocate_slowly(lane& own, const need& wanted, bool stream_ordered) {

@@ -85,6 +85,7 @@ void footprint::note_live(std::size_t live) noexcept {
 void footprint::note_moves(std::size_t pages) noexcept {
   pages_moved_ += pages;
   recent_moves_ += pages;
+  share_out();
 }
 
 void footprint::note_contention(std::size_t bytes) noexcept {
@@ -127,10 +128,10 @@ void footprint::share_out() noexcept {
   allowance_.pinned_bytes = pinned;
   allowance_.small_bytes = 6 * mib + contended_bytes_ / lanes;
   allowance_.large_bytes =
-      rivalry_ && !is_contended() ? 0 : std::bit_floor(std::max(peak_live_ / 32, 8 * mib));
+      rivalry_ && pages_moved_ != 0 && !is_contended() ? 0 : std::bit_floor(std::max(peak_live_ / 32, 8 * mib));
   allowance_.unfenced_bytes =
-      std::min(ceiling / 2, std::max(held() / 64, 16 * mib) + bonus) / lanes;
-  allowance_.excess_bytes = std::min(ceiling / 2, 6 * mib + bonus) / lanes;
+      std::min(ceiling / 2, std::max(held() / 32, 16 * mib) + bonus) / lanes;
+  allowance_.excess_bytes = std::min(ceiling / 2, 8 * mib + bonus) / lanes;
   for (std::size_t where = 0; where < largest_page_.size(); ++where) {
     allowance_.toll[where] = std::max(largest_page_[where], pinned / most_blocks);
   }

@@ -43,6 +43,7 @@ std::vector<block> lane::list_live() const {
 
 void lane::close_fence() noexcept {
   open_fence_ = fences.next();
+  loose_.clear();
   unfenced_bytes_ = 0;
   unfenced_blocks_ = {};
   owes_fence_ = false;

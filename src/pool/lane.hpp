@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <bit>
 #include <span>
 #include <thread>
 #include <utility>
@@ -47,10 +48,19 @@ class alignas(64) lane {
       return revive(found, wanted);
     }
     const cached_block* const found = small_.pop(wanted, [&](std::size_t units) {
-      const bool generous = excess_bytes_ < allowed.excess_bytes + live_bytes_ / 128;
-      return units * unit_bytes - wanted.bytes <= wanted.bytes >> (generous ? 3 : 7);
+      return units * unit_bytes - wanted.bytes <= wanted.bytes >> (is_generous(allowed) ? 3 : 7);
     });
     return found != nullptr ? revive(*found, wanted) : 0;
+  }
+
+  /// The request, rounded to one of eight sizes per doubling while little is lost by that. Blocks
+  /// of few sizes are found in the cache again more often.
+  [[nodiscard]] need rounded(need wanted, const allowance& allowed) const noexcept {
+    if (!young_ && excess_bytes_ < allowed.excess_bytes && wanted.bytes < large_bytes) {
+      const std::size_t step = std::max(std::bit_floor(wanted.bytes) / 8, unit_bytes);
+      wanted.bytes = std::min(round_up(wanted.bytes, step), large_bytes - unit_bytes);
+    }
+    return wanted;
   }
 
   /// Null unless `address` starts a live block of this lane.
@@ -75,11 +85,11 @@ class alignas(64) lane {
                allowed.pinned_bytes;
   }
 
-  /// Whether its large blocks should go back to the heap. They do when the last is freed, since the
-  /// stream may be about to end.
+  /// Whether its large blocks should go back to the heap. They do when the last of several is
+  /// freed, since the stream may be about to end.
   [[nodiscard]] bool hoards(const allowance& allowed) const noexcept {
-    return large_.bytes() > (live_large_bytes_ != 0 ? std::size_t{allowed.large_bytes} : 0) ||
-           large_.size() > large_cache::most_blocks;
+    return large_.bytes() > allowed.large_bytes ||
+           large_.size() > (live_large_bytes_ != 0 ? large_cache::most_blocks : 1);
   }
 
   /// Needs no lock.
@@ -97,12 +107,7 @@ class alignas(64) lane {
   /// Before that it gives a few at a time to `foresee(range)`, so that cache misses overlap.
   template <class Foresee, class Visit>
   void drain(zone which, Foresee foresee, Visit visit) noexcept {
-    const auto remove = [&](const cached_block& item) {
-      block& drained = blocks_.at(item.address, item.place);
-      const range_id range = drained.range;
-      blocks_.erase(drained);
-      visit(range, item.fence);
-    };
+    const auto remove = [&](const cached_block& item) { visit(forget(item), item.fence); };
     if (which == zone::large) return large_.drain(open_fence_, remove);
 
     std::array<cached_block, 16> batch;
@@ -119,6 +124,20 @@ class alignas(64) lane {
     });
     finish_batch();
   }
+
+  /// The same for all large blocks. An unfenced one is noted among the `loose` addresses, since in
+  /// the heap it merges with fenced memory, which must stay within the reach of other streams.
+  template <class Visit>
+  void drain_loosely(Visit visit) {
+    loose_.reserve(loose_.size() + large_.size());
+    large_.drain(open_fence_ + 1, [&](const cached_block& item) {
+      if (item.fence == open_fence_) loose_.push_back({range_id::none, item.address, item.bytes()});
+      visit(forget(item), item.fence);
+    });
+  }
+
+  /// Home addresses that were freed since the last fence, and are no longer in the cache.
+  [[nodiscard]] const std::vector<extent>& loose() const noexcept { return loose_; }
 
   /// Covers every free so far, if any is not. False where the stream can't take work now.
   bool fence(fence_timing timing);
@@ -141,6 +160,13 @@ class alignas(64) lane {
   /// Whether its small cached blocks are out of proportion to its small live ones.
   [[nodiscard]] bool is_bloated(const allowance& allowed) const noexcept {
     return small_.bytes() > (live_bytes_ - live_large_bytes_) / 4 * 3 + allowed.small_bytes;
+  }
+  /// Whether the range of any cached large block passes the test.
+  template <class Test>
+  [[nodiscard]] bool caches(Test test) noexcept {
+    bool found = false;
+    large_.for_each([&](const cached_block& item) { found |= test(blocks_.at(item.address, item.place).range); });
+    return found;
   }
   [[nodiscard]] bool caches_large() const noexcept { return large_.size() != 0; }
   [[nodiscard]] std::size_t live_blocks() const noexcept {
@@ -170,6 +196,15 @@ class alignas(64) lane {
     excess_bytes_ += item.bytes() - wanted.requested;
     return item.address;
   }
+  [[nodiscard]] bool is_generous(const allowance& allowed) const noexcept {
+    return excess_bytes_ < allowed.excess_bytes + live_bytes_ / 128;
+  }
+  range_id forget(const cached_block& item) noexcept {
+    block& drained = blocks_.at(item.address, item.place);
+    const range_id range = drained.range;
+    blocks_.erase(drained);
+    return range;
+  }
   void count_as_live(const block& each) noexcept {
     if (each.bytes() >= large_bytes) live_large_bytes_ += each.requested();
     live_bytes_ += each.requested();
@@ -195,6 +230,7 @@ class alignas(64) lane {
   block_table blocks_;
   large_cache large_;
   small_cache small_;
+  std::vector<extent> loose_;
 
  public:
   timeline fences;

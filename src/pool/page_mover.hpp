@@ -64,6 +64,8 @@ class page_mover {
         readers_{readers},
         granularity_{granularity} {}
 
+  [[nodiscard]] bool has_blocks() const noexcept { return !stitched_.empty(); }
+
   /// A place in an existing view. `runs` are sorted by address.
   [[nodiscard]] std::optional<layout> find_view(const need& wanted, std::span<const extent> runs);
 

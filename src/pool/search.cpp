@@ -26,11 +26,11 @@ search::result search::without_waiting() {
   if (who_.caller != nullptr) {
     lane& own = *who_.caller;
     const std::lock_guard locked{own.lock};
-    const bool all =
-        who_.own == owner_id::clean || (is_small() && own.is_bloated(stock_.budget.per_lane()));
-    if (all || (!is_small() && own.caches_large())) {
+    if (who_.own == owner_id::clean || (is_small() && own.is_bloated(stock_.budget.per_lane()))) {
+      stock_.flush(own);
+    } else if (!is_small() && own.caches_large()) {
       own.fence(fence_timing::late);
-      all ? stock_.flush(own) : stock_.flush(own, zone::large);
+      stock_.flush(own, zone::large);
     }
   }
   collect();

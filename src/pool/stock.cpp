@@ -40,13 +40,39 @@ void stock::flush(lane& locked) noexcept {
   flush(locked, zone::large);
 }
 
+void stock::flush_large_unfenced(lane& locked) {
+  // A view's addresses say nothing of where its pieces are at home.
+  if (mover != nullptr && mover->has_blocks() && locked.caches([this](range_id block) { return ranges[block].stitched; })) {
+    locked.fence(fence_timing::late);
+    return flush(locked, zone::large);
+  }
+  locked.drain_loosely(
+      [&](range_id block, fence_number fence) { ranges.give(block, locked.owner, fence); });
+}
+
+// The parts of the lane's ranges that are unfenced only because they merged with a loose block.
+std::vector<extent> stock::fenced_parts(const lane& locked) const {
+  std::vector<extent> parts;
+  if (locked.loose().empty()) return parts;
+  std::vector<extent> loose = locked.loose();
+  std::ranges::sort(loose, {}, &extent::address);
+  ranges.for_each_free(locked.owner, 0, [&](range_id id, const range& free) {
+    if (free.fence != locked.fences.next()) return;
+    std::uintptr_t start = free.address;
+    for (const extent& each : loose) {
+      if (each.address >= free.end()) break;
+      if (each.address > start) parts.push_back({id, start, each.address - start});
+      start = std::max(start, each.end());
+    }
+    if (start < free.end()) parts.push_back({id, start, free.end() - start});
+  });
+  return parts;
+}
+
 void stock::tidy_for_large(lane& locked) {
   // Among threads no round is like the last, and calls into the driver are dear.
   if (budget.is_contended()) return;
-  if (locked.caches_large()) {
-    locked.fence(fence_timing::late);
-    flush(locked, zone::large);
-  }
+  if (locked.caches_large()) flush_large_unfenced(locked);
   const lane* const before = std::exchange(last_large_taker_, &locked);
   if (before != &locked && before != nullptr) {
     rivalry_left_ = takes_of_rivalry;
@@ -62,6 +88,10 @@ void stock::flush_all() {
     const std::lock_guard locked{each->lock};
     if (each->on_demand) each->fence(fence_timing::late);
     flush(*each);
+    // From the top down, so that each part's range is still there.
+    for (std::vector<extent> parts = fenced_parts(*each); !parts.empty(); parts.pop_back()) {
+      ranges.backdate(parts.back(), each->fences.next() - 1);
+    }
   }
 }
 
@@ -122,15 +152,15 @@ std::size_t stock::live_bytes() noexcept {
 lane& stock::lane_of(stream_id id, CUstream handle) {
   if (lane* const found = lanes.find(id)) return *found;
   CUcontext context = identity.context_of(handle);
+  const bool lasts = identity.is_lasting(context);
   if (lanes.bound().size() >= std::max(lanes_before_retiring_, least_lanes_before_retiring)) {
     retire_lanes(false);
   }
   lane& fresh = lanes.bind(id, handle, context);
   const std::lock_guard locked{fresh.lock};
   // Another context's stream stays young: its context may be gone by the time of a trim.
-  const bool is_home = identity.is_home(context);
-  fresh.comes_of_age = is_home ? fresh.fences.next() + fences_of_youth : ~fence_number{0};
-  if (is_home && handle == CU_STREAM_LEGACY) fresh.direct = handle;
+  fresh.comes_of_age = lasts ? fresh.fences.next() + fences_of_youth : ~fence_number{0};
+  if (identity.is_home(context) && handle == CU_STREAM_LEGACY) fresh.direct = handle;
   return fresh;
 }
 
@@ -245,6 +275,10 @@ void stock::count_idle(lane& each, pool_usage& usage) {
   });
   ranges.for_each_free(each.owner, 0,
                        [&](range_id /*id*/, const range& free) { count(free.fence, free.bytes); });
+  for (const extent& part : fenced_parts(each)) {
+    usage.unfenced_bytes -= part.bytes;
+    count(each.fences.next() - 1, part.bytes);
+  }
 }
 
 }  // namespace millpond

@@ -55,7 +55,7 @@ struct parked_block {
 /// - a live block, in a lane or in `tracked`;
 /// - a lane's cache, fenced or not;
 /// - `parked`;
-/// - the heap: clean, a lane's (behind one of its fences), or a capture's.
+/// - the heap: clean, a lane's (behind one of its fences, or loose), or a capture's.
 ///
 /// Everything needs `lock`, which comes before any lane's.
 class stock {
@@ -151,6 +151,8 @@ class stock {
   page_mover* const mover;
 
  private:
+  void flush_large_unfenced(lane& locked);
+  [[nodiscard]] std::vector<extent> fenced_parts(const lane& locked) const;
   bool retire(lane& each, bool even_if_busy);
   void count_idle(lane& each, pool_usage& usage);
 

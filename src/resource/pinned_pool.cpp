@@ -10,8 +10,7 @@ struct pinned_pool::state {
       : core{{.device = std::nullopt,
               .bounds = {.limit = chosen.limit,
                          .total_bytes = host_bytes(),
-                         .exhausted = out_of_memory_reason::upstream,
-                         .lends_credit = false},
+                         .exhausted = out_of_memory_reason::upstream},
               .host_ordered = true},
              [](heap& ranges, footprint& budget) {
                return std::make_unique<chunk_backing>(ranges, budget, make_pinned_chunks());
