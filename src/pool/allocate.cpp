@@ -34,8 +34,7 @@ void* pool::allocate_idle(CUstream stream, std::size_t bytes, std::size_t alignm
   return allocate_from_heap(*own, wanted, false);
 }
 
-void* pool::allocate_from_heap(lane& own, const need& asked, bool stream_ordered) {
-  const need wanted = stream_ordered ? own.rounded(asked, stock_.budget.per_lane()) : asked;
+void* pool::allocate_from_heap(lane& own, const need& wanted, bool stream_ordered) {
   if (stock_.lock.try_lock()) {
     const pool_lock shared{stock_.lock, std::adopt_lock};
     lane_lock locked{own.lock, std::adopt_lock};

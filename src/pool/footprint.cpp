@@ -131,7 +131,7 @@ void footprint::share_out() noexcept {
       rivalry_ && pages_moved_ != 0 && !is_contended() ? 0 : std::bit_floor(std::max(peak_live_ / 32, 8 * mib));
   allowance_.unfenced_bytes =
       std::min(ceiling / 2, std::max(held() / 32, 16 * mib) + bonus) / lanes;
-  allowance_.excess_bytes = std::min(ceiling / 2, 8 * mib + bonus) / lanes;
+  allowance_.excess_bytes = std::min(ceiling / 2, 6 * mib + bonus) / lanes;
   for (std::size_t where = 0; where < largest_page_.size(); ++where) {
     allowance_.toll[where] = std::max(largest_page_[where], pinned / most_blocks);
   }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <bit>
 #include <span>
 #include <thread>
 #include <utility>
@@ -48,19 +47,10 @@ class alignas(64) lane {
       return revive(found, wanted);
     }
     const cached_block* const found = small_.pop(wanted, [&](std::size_t units) {
-      return units * unit_bytes - wanted.bytes <= wanted.bytes >> (is_generous(allowed) ? 3 : 7);
+      const bool generous = excess_bytes_ < allowed.excess_bytes + live_bytes_ / 128;
+      return units * unit_bytes - wanted.bytes <= wanted.bytes >> (generous ? 3 : 7);
     });
     return found != nullptr ? revive(*found, wanted) : 0;
-  }
-
-  /// The request, rounded to one of eight sizes per doubling while little is lost by that. Blocks
-  /// of few sizes are found in the cache again more often.
-  [[nodiscard]] need rounded(need wanted, const allowance& allowed) const noexcept {
-    if (!young_ && excess_bytes_ < allowed.excess_bytes && wanted.bytes < large_bytes) {
-      const std::size_t step = std::max(std::bit_floor(wanted.bytes) / 8, unit_bytes);
-      wanted.bytes = std::min(round_up(wanted.bytes, step), large_bytes - unit_bytes);
-    }
-    return wanted;
   }
 
   /// Null unless `address` starts a live block of this lane.
@@ -106,7 +96,7 @@ class alignas(64) lane {
   /// Takes the fenced blocks of one zone out of the cache and the table, for `visit(range, fence)`.
   /// Before that it gives a few at a time to `foresee(range)`, so that cache misses overlap.
   template <class Foresee, class Visit>
-  void drain(zone which, Foresee foresee, Visit visit) noexcept {
+  void drain(zone which, std::size_t least_bytes, Foresee foresee, Visit visit) noexcept {
     const auto remove = [&](const cached_block& item) { visit(forget(item), item.fence); };
     if (which == zone::large) return large_.drain(open_fence_, remove);
 
@@ -117,7 +107,7 @@ class alignas(64) lane {
       for (const cached_block& item : items) foresee(blocks_.at(item.address, item.place).range);
       for (const cached_block& item : items) remove(item);
     };
-    small_.drain(open_fence_, [&](const cached_block& item) {
+    small_.drain(least_bytes, open_fence_, [&](const cached_block& item) {
       blocks_.prefetch(item.address);
       batch[count++] = item;
       if (count == batch.size()) finish_batch();
@@ -195,9 +185,6 @@ class alignas(64) lane {
     live_bytes_ += wanted.requested;
     excess_bytes_ += item.bytes() - wanted.requested;
     return item.address;
-  }
-  [[nodiscard]] bool is_generous(const allowance& allowed) const noexcept {
-    return excess_bytes_ < allowed.excess_bytes + live_bytes_ / 128;
   }
   range_id forget(const cached_block& item) noexcept {
     block& drained = blocks_.at(item.address, item.place);

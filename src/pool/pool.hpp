@@ -121,7 +121,7 @@ class pool : public std::enable_shared_from_this<pool> {
   lane& bind(CUstream stream, stream_id id);
 
   // allocate.cpp. The first two are given a locked lane, and unlock it.
-  void* allocate_from_heap(lane& own, const need& asked, bool stream_ordered);
+  void* allocate_from_heap(lane& own, const need& wanted, bool stream_ordered);
   void* allocate_slowly(lane& own, const need& wanted, bool stream_ordered);
   void* allocate_in_capture(CUstream stream, const need& wanted);
   block find(pool_lock& lock, const need& wanted, const requester& who);

@@ -9,6 +9,8 @@ namespace {
 
 // Small blocks borrow this much at a time, so that they stay together.
 constexpr std::size_t loan_bytes = 2 * mib;
+// A cache's blocks from this size on are most of its bytes, and few of its hits.
+constexpr std::size_t bulky_bytes = 192 * kib;
 // Other threads can keep freeing, and taking what this one has waited for.
 constexpr int most_rounds = 4096;
 
@@ -26,8 +28,11 @@ search::result search::without_waiting() {
   if (who_.caller != nullptr) {
     lane& own = *who_.caller;
     const std::lock_guard locked{own.lock};
-    if (who_.own == owner_id::clean || (is_small() && own.is_bloated(stock_.budget.per_lane()))) {
+    if (who_.own == owner_id::clean) {
       stock_.flush(own);
+    } else if (is_small() && own.is_bloated(stock_.budget.per_lane())) {
+      stock_.flush(own, zone::small, bulky_bytes);
+      if (own.is_bloated(stock_.budget.per_lane())) stock_.flush(own, zone::small);
     } else if (!is_small() && own.caches_large()) {
       own.fence(fence_timing::late);
       stock_.flush(own, zone::large);
@@ -41,6 +46,7 @@ search::result search::without_waiting() {
 }
 
 search::result search::from_all_caches() {
+  if (result found = is_small() ? from_bulk_of_cache() : std::nullopt) return found;
   flush_own();
   if (result found = fit()) return found;
   stock_.flush_all();
@@ -65,6 +71,15 @@ search::result search::from_all_caches() {
     if (result found = from_runs(runs)) return found;
   }
   return move_pages(std::move(runs), large_bytes, waits);
+}
+
+search::result search::from_bulk_of_cache() {
+  if (who_.caller == nullptr) return std::nullopt;
+  {
+    const std::lock_guard locked{who_.caller->lock};
+    stock_.flush(*who_.caller, zone::small, bulky_bytes);
+  }
+  return fit();
 }
 
 search::result search::instead_of_failing() {

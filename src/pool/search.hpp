@@ -36,6 +36,7 @@ class search {
 
   result without_waiting();
   result from_all_caches();
+  result from_bulk_of_cache();
   result instead_of_failing();
 
   result fit();

@@ -23,7 +23,7 @@ stock::stock(const pool_settings& settings, const backing_factory& make_backing)
       memory{make_backing(ranges, budget)},
       mover{memory->mover()} {}
 
-void stock::flush(lane& locked, zone which) noexcept {
+void stock::flush(lane& locked, zone which, std::size_t least_bytes) noexcept {
   const auto give_to_lane = [&](range_id block, fence_number fence) {
     try {
       release(block, locked.owner, fence, ticket{&locked.fences, fence});
@@ -32,7 +32,7 @@ void stock::flush(lane& locked, zone which) noexcept {
     }
   };
   locked.drain(
-      which, [this](range_id block) { ranges.prefetch(block); }, give_to_lane);
+      which, least_bytes, [this](range_id block) { ranges.prefetch(block); }, give_to_lane);
 }
 
 void stock::flush(lane& locked) noexcept {

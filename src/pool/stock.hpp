@@ -93,7 +93,7 @@ class stock {
   }
 
   /// Moves the fenced blocks of a locked lane's cache to the heap: one zone's, or all.
-  void flush(lane& locked, zone which) noexcept;
+  void flush(lane& locked, zone which, std::size_t least_bytes = 0) noexcept;
   void flush(lane& locked) noexcept;
 
   /// Brings the heap up to date, so that where a large block goes depends on the live blocks alone.
