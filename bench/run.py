@@ -14,6 +14,7 @@ from measure import measure
 from plan import FLOOR, PEERS, ROWS, SORT, Budget, Json, jobs_for
 from programs import ROOT, build
 from report import report
+from rounds import is_repeated, merge
 
 
 def positive(text: str) -> int:
@@ -42,6 +43,13 @@ def parse_arguments() -> argparse.Namespace:
         default=Budget.repeats,
         metavar="N",
         help="the most fresh allocators for each trace and peer (default: %(default)s)",
+    )
+    add(
+        "--rounds",
+        type=positive,
+        default=3,
+        metavar="N",
+        help="how often the peers take their turns (default: %(default)s)",
     )
     add(
         "--trace-seconds",
@@ -107,13 +115,17 @@ def run(arguments: argparse.Namespace) -> dict[str, Json]:
         arguments.build_dir, libraries, install_torch=arguments.install_torch
     )
     results: dict[str, Json] = {}
-    for name, jobs in work.items():
-        start = time.monotonic()
-        results[name] = measure(PEERS[name], programs.resolve(), jobs)
-        print(f"{name}: {time.monotonic() - start:.1f} s", file=sys.stderr, flush=True)
-        # After each peer, so that a run that is cut short leaves its figures.
-        if arguments.json:
-            arguments.json.write_text(json.dumps(results) + "\n")
+    rounds: dict[str, list[Json]] = {name: [] for name in work}
+    for _ in range(arguments.rounds):
+        for name, jobs in work.items():
+            start = time.monotonic()
+            rounds[name].append(measure(PEERS[name], programs.resolve(), jobs))
+            results[name] = merge(rounds[name])
+            print(f"{name}: {time.monotonic() - start:.1f} s", file=sys.stderr, flush=True)
+            # After each peer, so that a run that is cut short leaves its figures.
+            if arguments.json:
+                arguments.json.write_text(json.dumps(results) + "\n")
+        work = {name: list(filter(is_repeated, jobs)) for name, jobs in work.items()}
     return results
 
 

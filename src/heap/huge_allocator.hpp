@@ -25,8 +25,8 @@ struct huge_allocator {
       return static_cast<T*>(operator new(count * sizeof(T), cache_line));
     }
     const std::size_t bytes = round_up(count * sizeof(T), huge_page);
-    void* const mapped =
-        mmap(nullptr, bytes + huge_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void* const mapped = mmap(nullptr, bytes + huge_page, PROT_READ | PROT_WRITE,
+                              MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapped == MAP_FAILED) throw std::bad_alloc{};
     auto* const start = static_cast<char*>(mapped);
     const std::size_t lead = -reinterpret_cast<std::uintptr_t>(start) % huge_page;

@@ -70,11 +70,12 @@ class small_cache {
     return &found.block;
   }
 
-  /// Removes each block of about `least_bytes` or more whose fence is before `open`, and shows it to
-  /// the visitor.
+  /// Removes each block of about `least_bytes` or more whose fence is before `open`, and shows it
+  /// to the visitor.
   template <class Visit>
   void drain(std::size_t least_bytes, fence_number open, Visit visit) noexcept {
-    for (std::size_t size = classes::of(least_bytes / unit_bytes); size < classes::count && size_ != 0; ++size) {
+    for (std::size_t size = classes::of(least_bytes / unit_bytes);
+         size < classes::count && size_ != 0; ++size) {
       std::uint32_t* link = &heads_[size];
       while (*link != 0 && items_[*link].block.fence >= open) link = &items_[*link].next;
       while (*link != 0) {

@@ -127,8 +127,9 @@ void footprint::share_out() noexcept {
       std::min(ceiling, std::max(held() / 8, 128 * mib) + 16 * bonus) / lanes;
   allowance_.pinned_bytes = pinned;
   allowance_.small_bytes = 6 * mib + contended_bytes_ / lanes;
-  allowance_.large_bytes =
-      rivalry_ && pages_moved_ != 0 && !is_contended() ? 0 : std::bit_floor(std::max(peak_live_ / 32, 8 * mib));
+  allowance_.large_bytes = rivalry_ && pages_moved_ != 0 && !is_contended()
+                               ? 0
+                               : std::bit_floor(std::max(peak_live_ / 32, 8 * mib));
   allowance_.unfenced_bytes =
       std::min(ceiling / 2, std::max(held() / 32, 16 * mib) + bonus) / lanes;
   allowance_.excess_bytes = std::min(ceiling / 2, 6 * mib + bonus) / lanes;

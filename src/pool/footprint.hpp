@@ -84,8 +84,8 @@ class footprint {
   void note_moves(std::size_t pages) noexcept;
   /// A thread had to wait for the pool's lock to get `bytes`.
   void note_contention(std::size_t bytes) noexcept;
-  /// Whether several streams are taking large blocks. If the pool also has to move pages, each such free is then fenced at once, so
-  /// that the others can have it.
+  /// Whether several streams are taking large blocks. If the pool also has to move pages, each such
+  /// free is then fenced at once, so that the others can have it.
   void set_rivalry(bool rivalry) noexcept;
   [[nodiscard]] bool is_contended() const noexcept { return contended_bytes_ != 0; }
   /// The lanes that may leave frees unfenced.

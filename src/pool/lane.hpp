@@ -155,7 +155,9 @@ class alignas(64) lane {
   template <class Test>
   [[nodiscard]] bool caches(Test test) noexcept {
     bool found = false;
-    large_.for_each([&](const cached_block& item) { found |= test(blocks_.at(item.address, item.place).range); });
+    large_.for_each([&](const cached_block& item) {
+      found |= test(blocks_.at(item.address, item.place).range);
+    });
     return found;
   }
   [[nodiscard]] bool caches_large() const noexcept { return large_.size() != 0; }

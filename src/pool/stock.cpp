@@ -42,7 +42,8 @@ void stock::flush(lane& locked) noexcept {
 
 void stock::flush_large_unfenced(lane& locked) {
   // A view's addresses say nothing of where its pieces are at home.
-  if (mover != nullptr && mover->has_blocks() && locked.caches([this](range_id block) { return ranges[block].stitched; })) {
+  if (mover != nullptr && mover->has_blocks() &&
+      locked.caches([this](range_id block) { return ranges[block].stitched; })) {
     locked.fence(fence_timing::late);
     return flush(locked, zone::large);
   }
