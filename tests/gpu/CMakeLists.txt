@@ -20,12 +20,14 @@ target_include_directories(millpond_test_kernels PRIVATE ${PROJECT_SOURCE_DIR}/t
 target_link_libraries(millpond_test_kernels PUBLIC CUDA::cudart_static)
 
 millpond_add_test(gpu_test GPU LIBRARIES millpond_test_kernels SOURCES
+  caching_pool_test.cpp
   capture_test.cpp
   context_test.cpp
   harness.cpp
   memory_test.cpp
   page_move_test.cpp
   per_thread_source.cpp
+  pinned_pool_test.cpp
   process_test.cpp
   soak_test.cpp
   stream_order_test.cpp)

@@ -13,6 +13,7 @@ millpond_add_test(model_test LIBRARIES millpond_test_blocks SOURCES
   model_test.cpp)
 
 millpond_add_test(pool_test LIBRARIES millpond_test_blocks SOURCES
+  caching_pool_test.cpp
   capture_test.cpp
   configuration_test.cpp
   declared_stream_test.cpp
@@ -25,6 +26,7 @@ millpond_add_test(pool_test LIBRARIES millpond_test_blocks SOURCES
   graph_memory_test.cpp
   lifetime_test.cpp
   per_thread_source.cpp
+  pinned_pool_test.cpp
   request_test.cpp
   stream_order_test.cpp
   thread_test.cpp)

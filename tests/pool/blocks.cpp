@@ -20,6 +20,7 @@ void set_up_devices() {
 void drain_devices() {
   for (int device = 0; device < simulated_devices; ++device) synchronize(primary_context(device));
   for (int device = 0; device < simulated_devices; ++device) device_pool{device_id{device}}.trim();
+  pinned_pool{}.trim();
 }
 
 std::string leaked_since(const sim::object_counts& before) {
@@ -34,6 +35,9 @@ std::string leaked_since(const sim::object_counts& before) {
   compare(&sim::object_counts::mappings, " mappings\n");
   compare(&sim::object_counts::handles, " handles\n");
   compare(&sim::object_counts::allocations, " allocations\n");
+  compare(&sim::object_counts::host_allocations, " host allocations\n");
+  compare(&sim::object_counts::registrations, " registrations\n");
+  compare(&sim::object_counts::memory_pools, " memory pools\n");
   compare(&sim::object_counts::graphs, " graphs\n");
   compare(&sim::object_counts::user_objects, " user objects\n");
   return text;

@@ -172,6 +172,56 @@ TEST_P(exhaustion, short_lived_streams_strand_no_memory_and_no_events) {
   }
 }
 
+TEST_P(exhaustion, a_fence_that_passes_while_a_chunk_goes_back_is_not_missed) {
+  const owned_stream first = make_stream();
+  const owned_stream second = make_stream();
+  sim::set_stream_lag(second.get(), until_awaited);
+  device_pool pool = make_pool(backend(), 100 * mib);
+  const block idle = take(pool, first, 20 * mib);
+  const block pending = take(pool, second, 60 * mib);
+  give_back(pool, first, idle);
+  give_back(pool, second, pending);
+  std::atomic<bool> done{false};
+  sim::set_hook([&](std::string_view call) {
+    if (call == "cuMemFree" && !done.exchange(true)) {
+      on_other_thread([&] {
+        synchronize();
+        EXPECT_EQ(pool.usage().pending_bytes, 0U);
+      });
+    }
+    return 0;
+  });
+  EXPECT_TRUE(fits(pool, first, 80 * mib));
+  sim::set_hook({});
+}
+
+TEST_P(exhaustion, a_full_device_takes_idle_memory_from_the_other_pools_on_it) {
+  sim::set_lag(until_awaited);
+  leave_on_device(gib);
+  const owned_stream stream = make_stream();
+  device_pool elsewhere = make_pool(backend(), {}, device_id{1});
+  elsewhere.reserve(64 * mib);
+  device_pool pools[]{make_pool(backend()), make_pool(pool_backend::virtual_memory),
+                      make_pool(pool_backend::chunks)};
+  const block kept = take(pools[0], stream, 64 * mib);
+  for (int round = 0; round < 2; ++round) {
+    for (device_pool& pool : pools) EXPECT_TRUE(fits(pool, make_stream(), 800 * mib));
+  }
+  EXPECT_FALSE(fits(pools[1], stream, gib));
+  EXPECT_GE(elsewhere.usage().held_bytes, 64 * mib);
+  give_back(pools[0], stream, kept);
+}
+
+TEST_P(exhaustion, a_pool_at_its_own_limit_leaves_the_others_alone) {
+  device_pool other = make_pool(backend());
+  other.reserve(64 * mib);
+  device_pool pool = make_pool(backend(), 16 * mib);
+  const block kept = take(pool, {}, 12 * mib);
+  EXPECT_FALSE(fits(pool, {}, 12 * mib));
+  EXPECT_GE(other.usage().held_bytes, 64 * mib);
+  give_back(pool, {}, kept);
+}
+
 TEST_P(exhaustion, a_failure_changes_nothing_and_repeats) {
   device_pool pool = make_pool(backend(), 64 * mib);
   const owned_stream stream = make_stream();

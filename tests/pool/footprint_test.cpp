@@ -40,6 +40,30 @@ TEST_P(footprint, a_steady_loop_does_not_regrow) {
   EXPECT_EQ(memory_calls(), after_warm_up);
 }
 
+TEST_P(footprint, a_steady_loop_of_large_blocks_moves_no_page_from_its_fourth_round_on) {
+  for (unsigned seed = 1; seed <= 4; ++seed) {
+    device_pool pool = make_pool(backend());
+    const test_stream stream{pool, kind()};
+    const auto run_round = [&] {
+      std::mt19937 random{seed};
+      std::vector<block> live(24);
+      for (int step = 0; step < 200; ++step) {
+        block& slot = live[random() % live.size()];
+        pool.deallocate(stream, slot.pointer, slot.bytes);
+        slot = take(pool, stream, mib + random() % (128 * mib));
+      }
+      for (const block each : live) pool.deallocate(stream, each.pointer, each.bytes);
+      return pool.usage().pages_moved;
+    };
+    std::uint64_t moved = 0;
+    for (int round = 1; round <= 3; ++round) moved = run_round();
+    EXPECT_EQ(moved != 0, backend() == pool_backend::virtual_memory);
+    for (int round = 4; round <= 8; ++round) {
+      ASSERT_EQ(run_round(), moved) << "seed " << seed << ", round " << round;
+    }
+  }
+}
+
 TEST_P(footprint, a_producer_and_a_consumer_do_not_grow_the_pool_without_end) {
   sim::set_lag(4);
   device_pool pool = make_pool(backend());
@@ -74,6 +98,19 @@ INSTANTIATE_TEST_SUITE_P(, footprint, each_backend_and_stream_kind(),
                          testing::PrintToStringParamName{});
 
 using holdings = setting_test;
+
+TEST_P(holdings, synchronous_pairs_behind_a_lagging_legacy_stream_do_not_grow_the_pool_for_ever) {
+  sim::set_lag(8);
+  for (const std::size_t bytes : {256 * kib, 4 * mib}) {
+    device_pool pool = make_pool(backend());
+    for (int round = 0; round < 2000; ++round) {
+      const block used{pool.allocate_sync(bytes), bytes};
+      write(stream_ref::legacy(), used);
+      pool.deallocate_sync(used.pointer, bytes);
+    }
+    EXPECT_LE(pool.usage().peak_held_bytes, 32 * mib + 32 * bytes) << bytes;
+  }
+}
 
 TEST_P(holdings, a_new_pool_takes_no_memory) {
   device_pool pool = make_pool(backend(), gib);

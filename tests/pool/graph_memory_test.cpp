@@ -246,6 +246,43 @@ TEST_P(graph_memory, use_on_an_outside_stream_holds_for_a_free_in_a_capture) {
   });
 }
 
+TEST_P(graph_memory, a_stream_that_joins_the_capture_after_use_on_keeps_its_earlier_work_covered) {
+  each_size([](device_pool& pool, CUstream stream, std::size_t bytes) {
+    const test_stream eager{pool, kind()};
+    const declaration announced = announce(pool);
+    capture active{stream};
+    const block shared{pool.allocate(stream, bytes), bytes};
+    pool.use_on(shared.pointer, eager);
+    write(eager, shared);
+    wait_for_stream(eager.get(), stream);
+    pool.deallocate(stream, shared.pointer, bytes);
+    wait_for_stream(stream, eager.get());
+    active.end();
+    rival_overwrites(pool, bytes);
+  });
+}
+
+TEST_P(graph_memory, stays_with_the_graph_when_the_driver_fails_in_its_free) {
+  for (const std::uint64_t failures : {1U, 2U}) {
+    device_pool pool = make_pool(backend(), limit);
+    const test_stream stream{pool, kind()};
+    const block used = take(pool, stream, 4 * mib);
+    synchronize();
+    const owned_executable graph = record(pool, stream.get(), [&] {
+      sim::inject_fault("cuUserObjectCreate", CUDA_ERROR_OUT_OF_MEMORY, 1, failures);
+      give_back(pool, stream, used);
+    });
+    EXPECT_EQ(take_reports().size(), failures);
+    cycle(pool, stream, 256);
+    rival_overwrites(pool, used.bytes);
+    pool.trim();
+    rival_overwrites(pool, used.bytes);
+    launch(graph);
+    ASSERT_EQ(violation_text(), "") << failures << " failures";
+    synchronize();
+  }
+}
+
 TEST_P(graph_memory, comes_back_when_an_exception_abandons_the_capture) {
   each_size([](device_pool& pool, CUstream stream, std::size_t bytes) {
     const auto fail = [&] {

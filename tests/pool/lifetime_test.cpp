@@ -89,6 +89,19 @@ TEST_P(lifetime, live_blocks_die_with_the_pool_but_not_under_their_work) {
   EXPECT_EQ(sim::memory().held_bytes, 0U);
 }
 
+TEST_P(lifetime, dead_pools_do_not_pile_up) {
+  sim::set_lag(until_awaited);
+  const owned_stream stream = make_stream();
+  for (int round = 0; round < 40; ++round) {
+    {
+      device_pool pool = make_pool(backend());
+      cycle(pool, stream, 100 * mib);
+    }
+    synchronize();
+  }
+  EXPECT_LE(sim::memory().peak_held_bytes, 256 * mib);
+}
+
 TEST_P(lifetime, a_thread_local_object_may_free_in_its_destructor) {
   device_pool pool = make_pool(backend(), 64 * mib);
   std::thread{[&] {

@@ -8,6 +8,8 @@
 #include <string>
 
 #include "pool/model/run.hpp"
+#include "pool/model/world.hpp"
+#include "support/reports.hpp"
 
 namespace millpond {
 
@@ -46,6 +48,59 @@ TEST_P(pool_model, survives_driver_faults_on_four_threads) { run_seeds(4, true);
 INSTANTIATE_TEST_SUITE_P(, pool_model,
                          testing::Values(pool_backend::virtual_memory, pool_backend::chunks),
                          testing::PrintToStringParamName{});
+
+/// The CPU writes each block at once, and a stream of either device uses it until after its free.
+void stage_at_random(pinned_pool pool, model::ledger& memory, model::dice roll) {
+  const owned_stream streams[]{make_stream(primary_context(0)), make_stream(primary_context(0)),
+                               make_stream(primary_context(1))};
+  const auto any_stream = [&] { return streams[roll.below(3)].get(); };
+  for (int step = 0; step < 200; ++step) {
+    const std::size_t bytes = 1 + roll.below(roll.among({kib, 64 * kib, 3 * mib / 2}));
+    block staged{nullptr, bytes};
+    try {
+      staged.pointer =
+          roll.one_in(8) ? pool.allocate_sync(bytes) : pool.allocate(any_stream(), bytes);
+    } catch (const out_of_memory&) {
+      continue;
+    }
+    memory.claim(staged);
+    sim::host_touch(staged.pointer, bytes);
+    if (roll.one_in(4)) {
+      CUstream other = any_stream();
+      pool.use_on(staged.pointer, other);
+      read(other, staged);
+    }
+    CUstream last = any_stream();
+    read(last, staged);
+    memory.release(staged);
+    pool.deallocate(last, staged.pointer, bytes);
+    if (roll.one_in(100)) pool.trim(roll.below(4 * mib));
+  }
+}
+
+TEST(pinned_model, keeps_its_promises_to_four_threads) {
+  const std::uint64_t first = from_environment("MILLPOND_MODEL_FIRST_SEED", 1);
+  const std::uint64_t count = from_environment("MILLPOND_MODEL_SEEDS", 20);
+  for (std::uint64_t seed = first; seed < first + count; ++seed) {
+    set_up_devices();
+    report_log reports;
+    model::dice roll{seed};
+    sim::set_lag(roll.among<std::uint64_t>({0, 5, 100, until_awaited}));
+    const std::size_t limit = roll.among({4 * mib, 16 * mib});
+    pinned_pool pool{pinned_pool_options{limit}};
+    model::ledger memory;
+    std::vector<std::future<void>> threads(4);
+    for (auto& each : threads) {
+      each = std::async(std::launch::async, stage_at_random, pool, std::ref(memory),
+                        model::dice{roll.next()});
+    }
+    for (auto& each : threads) each.get();
+    pool.trim();
+    EXPECT_LE(pool.usage().peak_held_bytes, limit);
+    EXPECT_EQ(sim::pinned_memory().held_bytes, 0U);
+    ASSERT_EQ(violation_text() + reports.take_text(), "") << "MILLPOND_MODEL_FIRST_SEED=" << seed;
+  }
+}
 
 }  // namespace
 }  // namespace millpond::test

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <future>
+#include <utility>
 
 #include "pool/fixture.hpp"
 
@@ -99,6 +101,75 @@ TEST_P(threads, of_two_that_free_one_block_at_once_one_is_reported) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, threads, each_backend(), testing::PrintToStringParamName{});
+
+bool has_a_byte_twice(block whole) {
+  std::vector<sim::physical_range> under = sim::resolve(whole.pointer, whole.bytes);
+  std::ranges::sort(under, {}, [](const auto& each) { return std::pair{each.page, each.offset}; });
+  return std::ranges::adjacent_find(under, [](const auto& first, const auto& next) {
+           return first.page == next.page && next.offset < first.offset + first.bytes;
+         }) != under.end();
+}
+
+using page_search = pool_test;
+
+// The search passes a free range, then many crumbs, and then the range's neighbour, which a fence
+// on another thread may have made usable meanwhile. It takes two cores to hit that moment.
+TEST_F(page_search, a_fence_recorded_meanwhile_gives_no_block_a_page_twice) {
+  using clock = std::chrono::steady_clock;
+  std::mt19937 random{1};
+  for (int round = 0; round < 100; ++round) {
+    device_pool pool = make_pool(pool_backend::virtual_memory);
+    const owned_stream asking = make_stream();
+    const owned_stream crumbling = make_stream();
+    sim::set_stream_lag(crumbling.get(), until_awaited);
+    cycle(pool, crumbling, 256);
+    const test_stream fencing{pool, stream_kind::declared};
+    sim::set_stream_lag(fencing.get(), until_awaited);
+    const block trigger = take(pool, fencing, 256 * mib);
+    const block neighbour = take(pool, fencing, 2 * mib);
+    const block hole = take(pool, asking, 64 * mib);
+    const std::vector<block> crumbs = take_many(pool, crumbling, 800, mib);
+    for (std::size_t each = 1; each < crumbs.size(); each += 2) {
+      give_back(pool, crumbling, crumbs[each]);
+    }
+    give_back(pool, asking, hole);
+    give_back(pool, fencing, neighbour);
+
+    // The other thread is held at its fence from the search's last look at the events on.
+    enum { waiting, freeing, at_fence, released };
+    std::atomic<int> stage{waiting};
+    const auto await = [&](int wanted) {
+      while (stage < wanted) std::this_thread::yield();
+    };
+    const std::chrono::nanoseconds delay{random() % 30'000};
+    bool neighbour_fenced = false;
+    sim::set_hook([&, searcher = std::this_thread::get_id()](std::string_view call) {
+      if (std::this_thread::get_id() == searcher) {
+        neighbour_fenced |= call == "cuEventRecord";
+        if (call != "cuEventQuery" || !neighbour_fenced || stage != waiting) return 0;
+        stage = freeing;
+        await(at_fence);
+        stage = released;
+      } else if (call == "cuEventRecord" && stage == freeing) {
+        stage = at_fence;
+        while (stage != released) continue;
+        for (const auto end = clock::now() + delay; clock::now() < end;) continue;
+      }
+      return 0;
+    });
+    std::thread other{[&] {
+      await(freeing);
+      give_back(pool, fencing, trigger);
+      stage = released;
+    }};
+    const block joined = take(pool, asking, 300 * mib);
+    EXPECT_EQ(stage.exchange(released), released);
+    other.join();
+    sim::set_hook({});
+    ASSERT_FALSE(has_a_byte_twice(joined)) << "round " << round;
+    drain_devices();
+  }
+}
 
 }  // namespace
 }  // namespace millpond::test
