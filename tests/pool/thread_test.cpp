@@ -122,13 +122,15 @@ TEST_F(page_search, a_fence_recorded_meanwhile_gives_no_block_a_page_twice) {
     const owned_stream asking = make_stream();
     const owned_stream crumbling = make_stream();
     sim::set_stream_lag(crumbling.get(), until_awaited);
+    cycle(pool, asking, 256);
     cycle(pool, crumbling, 256);
     const test_stream fencing{pool, stream_kind::declared};
     sim::set_stream_lag(fencing.get(), until_awaited);
     const block trigger = take(pool, fencing, 256 * mib);
     const block neighbour = take(pool, fencing, 2 * mib);
     const block hole = take(pool, asking, 64 * mib);
-    const std::vector<block> crumbs = take_many(pool, crumbling, 800, mib);
+    // So many that the pool forgets the other streams, and leaves the neighbour unfenced.
+    const std::vector<block> crumbs = take_many(pool, crumbling, 1100, mib);
     for (std::size_t each = 1; each < crumbs.size(); each += 2) {
       give_back(pool, crumbling, crumbs[each]);
     }
@@ -163,9 +165,10 @@ TEST_F(page_search, a_fence_recorded_meanwhile_gives_no_block_a_page_twice) {
       stage = released;
     }};
     const block joined = take(pool, asking, 300 * mib);
-    EXPECT_EQ(stage.exchange(released), released);
+    const bool raced = stage.exchange(released) == released;
     other.join();
     sim::set_hook({});
+    ASSERT_TRUE(raced) << "The search fenced no other stream";
     ASSERT_FALSE(has_a_byte_twice(joined)) << "round " << round;
     drain_devices();
   }
