@@ -103,12 +103,14 @@ TEST_P(holdings, synchronous_pairs_behind_a_lagging_legacy_stream_do_not_grow_th
   sim::set_lag(8);
   for (const std::size_t bytes : {256 * kib, 4 * mib}) {
     device_pool pool = make_pool(backend());
+    std::size_t settled = 0;
     for (int round = 0; round < 2000; ++round) {
+      if (round == 500) settled = pool.usage().peak_held_bytes;
       const block used{pool.allocate_sync(bytes), bytes};
       write(stream_ref::legacy(), used);
       pool.deallocate_sync(used.pointer, bytes);
     }
-    EXPECT_LE(pool.usage().peak_held_bytes, 32 * mib + 32 * bytes) << bytes;
+    EXPECT_EQ(pool.usage().peak_held_bytes, settled) << bytes;
   }
 }
 
