@@ -162,6 +162,25 @@ TEST_F(caching, memory_that_the_host_can_reach_is_reused_only_after_its_work) {
   EXPECT_EQ(caching_pool{pinned_resource{}}.device(), std::nullopt);
 }
 
+/// Makes no call into the library or the driver.
+struct plain_host_memory : synchronous_resource_base<plain_host_memory, memory_access::host> {
+  void* do_allocate_sync(std::size_t bytes, std::size_t alignment) {
+    return operator new (bytes, std::align_val_t{alignment});
+  }
+  void do_deallocate_sync(void* chunk, std::size_t /*bytes*/, std::size_t alignment) noexcept {
+    operator delete (chunk, std::align_val_t{alignment});
+  }
+  friend bool operator==(plain_host_memory /*a*/, plain_host_memory /*b*/) noexcept { return true; }
+};
+
+TEST_F(caching, over_host_memory_may_be_the_first_use_of_the_library) {
+  in_fresh_process([] {
+    caching_pool pool{plain_host_memory{}};
+    pool.deallocate_sync(pool.allocate_sync(mib), mib);
+    EXPECT_GE(pool.release(), mib);
+  });
+}
+
 TEST_F(caching, threads_that_are_all_refused_do_not_keep_each_other_trying) {
   constexpr int threads = 8;
   constexpr int far_too_many = 2000;

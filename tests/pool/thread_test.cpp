@@ -136,6 +136,8 @@ TEST_F(page_search, a_fence_recorded_meanwhile_gives_no_block_a_page_twice) {
     }
     give_back(pool, asking, hole);
     give_back(pool, fencing, neighbour);
+    // A pool that could grow would search again.
+    leave_on_device(pool.usage().held_bytes);
 
     // The other thread is held at its fence from the search's last look at the events on.
     enum { waiting, freeing, at_fence, released };
@@ -164,12 +166,13 @@ TEST_F(page_search, a_fence_recorded_meanwhile_gives_no_block_a_page_twice) {
       give_back(pool, fencing, trigger);
       stage = released;
     }};
-    const block joined = take(pool, asking, 300 * mib);
+    const block joined = take(pool, asking, 100 * mib);
     const bool raced = stage.exchange(released) == released;
     other.join();
     sim::set_hook({});
     ASSERT_TRUE(raced) << "The search fenced no other stream";
     ASSERT_FALSE(has_a_byte_twice(joined)) << "round " << round;
+    leave_on_device(device_bytes);
     drain_devices();
   }
 }
