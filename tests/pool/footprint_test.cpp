@@ -1,5 +1,7 @@
 // What a pool holds: reserve, trim and the usage figures.
 
+#include <random>
+
 #include "pool/fixture.hpp"
 
 namespace millpond::test {

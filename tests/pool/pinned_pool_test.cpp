@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <random>
 #include <tuple>
 
 #include "pool/fixture.hpp"

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <future>
+#include <random>
 #include <utility>
 
 #include "pool/fixture.hpp"
