@@ -117,6 +117,21 @@ std::uintptr_t pop(large_cache& cache, const need& wanted) {
   return cache.pop(wanted, found) ? found.address : 0;
 }
 
+void drain(small_cache& cache, fence_number open, const auto& visit) {
+  cache.drain(0, open, visit);
+}
+
+void drain(large_cache& cache, fence_number open, const auto& visit) { cache.drain(open, visit); }
+
+TEST(small_cache, can_drain_its_bulky_blocks_alone) {
+  small_cache cache;
+  for (const std::size_t bytes : {4 * kib, 64 * kib, 512 * kib}) cache.push(freed(bytes, bytes));
+  std::size_t drained = 0;
+  cache.drain(64 * kib, 2, [&](const cached_block& each) { drained += each.bytes(); });
+  EXPECT_EQ(drained, 576 * kib);
+  EXPECT_EQ(pop(cache, {4 * kib, 1}), 4 * kib);
+}
+
 TEST(small_cache, gives_the_newest_of_the_size_and_else_a_near_one_that_is_accepted) {
   small_cache cache;
   cache.push(freed(1 * mib, 4 * kib));
@@ -163,7 +178,7 @@ void compare_with_a_map(std::size_t least_bytes, std::size_t doublings) {
       cache.push(model[step * unit_bytes] = freed(step * unit_bytes, wanted.bytes, fence));
     } else if (random() % 100 == 0) {
       const fence_number open = fence + 1 - random() % 50;
-      cache.drain(open, [&](const cached_block& each) {
+      drain(cache, open, [&](const cached_block& each) {
         sound &= each.fence < open && model.erase(each.address) == 1;
       });
       for (const auto& [address, each] : model) sound &= each.fence >= open;
