@@ -115,6 +115,17 @@ TEST_F(one_region, what_a_clean_up_leaves_is_sealed_against_later_frees_until_it
   EXPECT_EQ(free_of(owner), "6@4 8@5");
 }
 
+TEST_F(one_region, a_backdated_part_becomes_clean_ahead_of_the_rest) {
+  const owner_id owner = ranges.add_owner(merge_rule::own);
+  const range_id whole = cut({7})[0];
+  ranges.give(whole, owner, 5);
+  EXPECT_FALSE(ranges.clean_up(owner, 1));
+  ranges.backdate({whole, base + mib, 2 * mib}, 3);
+  EXPECT_EQ(free_of(owner), "1@5 2@3 4@5");
+  EXPECT_TRUE(ranges.clean_up(owner, 3));
+  EXPECT_EQ(free_of(clean), "2");
+}
+
 TEST_F(one_region, a_loan_serves_small_blocks_until_the_last_is_free) {
   const range_id whole = ranges.add_region(base, 8 * mib, zone::large, clean);
   EXPECT_EQ(ranges.best_fit(clean, zone::small, 256), range_id::none);

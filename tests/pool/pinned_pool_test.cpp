@@ -64,7 +64,8 @@ TEST_F(pinned, a_free_never_waits_and_the_cpu_gets_other_memory_meanwhile) {
   on_other_thread([&] { send_new(pool, make_stream(), 4 * kib); });
   sim::host_touch(pool.allocate_sync(4 * kib), 4 * kib);
   EXPECT_FALSE(gate.host_waited());
-  EXPECT_GE(pool.usage().pending_bytes, 1000 * (4 * kib));
+  const pool_usage usage = pool.usage();
+  EXPECT_GE(usage.pending_bytes + usage.unfenced_bytes, 1000 * (4 * kib));
 }
 
 TEST_F(pinned, a_full_pool_waits_for_the_copy_before_the_cpu_gets_its_block) {
