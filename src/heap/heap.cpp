@@ -282,7 +282,7 @@ inline bool heap::merges(const range& freed, const range& neighbour,
     if (owner.rule == merge_rule::same_fence) return neighbour.fence == freed.fence;
     return (neighbour.fence > owner.seal) == (freed.fence > owner.seal);
   }
-  return neighbour.owner == owner_id::clean && owner.rule == merge_rule::own_and_clean &&
+  return neighbour.owner == owner_id::clean && owner.rule == merge_rule::own_and_clean && owner.seal == 0 &&
          neighbour.bytes <= std::max(8 * freed.bytes, 4 * mib);
 }
 

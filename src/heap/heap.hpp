@@ -121,7 +121,8 @@ class heap {
     std::size_t bytes = 0;
     /// No range has an earlier fence.
     fence_number oldest = 0;
-    /// Ranges up to this fence don't merge with later ones.
+    /// Ranges up to this fence don't merge with later ones. While it is set, others are waiting for the
+    /// owner's ranges, so these don't absorb clean ones either.
     fence_number seal = 0;
     std::array<free_lists, 2> zones;
   };

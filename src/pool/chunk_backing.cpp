@@ -64,7 +64,8 @@ std::optional<extent> chunk_backing::grow(const need& wanted, std::size_t budget
   const zone where = wanted.where();
   // Chunks that hold several blocks cost fewer calls, and their holes can merge.
   const std::size_t shared = std::min({footprint_.held(where) / 16, 64 * mib, budget});
-  const std::size_t preferred = round_up(std::max(wanted.padded_bytes(), shared), usual_chunk);
+  const std::size_t blocks = std::max<std::size_t>(shared / wanted.padded_bytes(), 1);
+  const std::size_t preferred = round_up(blocks * wanted.padded_bytes(), usual_chunk);
   const auto chunk = acquire(where, wanted.padded_bytes(), preferred, why, lock);
   return chunk ? wanted.place_in(*chunk) : std::nullopt;
 }
@@ -127,8 +128,12 @@ bool chunk_backing::await_others(pool_lock& lock) {
   const auto deadline = std::chrono::steady_clock::now() + 2s;
   const std::uint64_t last_errand = errands_;
   const std::uint64_t changes_before = changes_;
-  while (changes_ == changes_before && !away_.empty() && away_.front() <= last_errand &&
-         std::chrono::steady_clock::now() < deadline) {
+  while (changes_ == changes_before && !away_.empty() && away_.back() > given_up_on_ &&
+         *std::ranges::upper_bound(away_, given_up_on_) <= last_errand) {
+    if (std::chrono::steady_clock::now() >= deadline) {
+      given_up_on_ = last_errand;
+      break;
+    }
     lock.without([] { std::this_thread::sleep_for(100us); });
   }
   return changes_ != changes_before;

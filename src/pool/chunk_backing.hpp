@@ -51,6 +51,8 @@ class chunk_backing final : public backing {
   /// The numbers of the calls that are inside the source, rising.
   std::vector<std::uint64_t> away_;
   std::uint64_t errands_ = 0;
+  /// Calls up to this one have outlasted a wait, and get no second one.
+  std::uint64_t given_up_on_ = 0;
   /// Counts the chunks that came and went.
   std::uint64_t changes_ = 0;
 };

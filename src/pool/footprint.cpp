@@ -18,6 +18,9 @@ constexpr std::size_t reserve_slack_bytes = 12 * mib;
 // doesn't settle, and earns slack until it does.
 constexpr std::size_t unrewarded_moves = 4096;
 constexpr std::size_t moves_per_slack = 16;
+// After this many large blocks, every move is a sign of that.
+constexpr std::size_t takes_of_a_long_run = 50'000;
+constexpr std::size_t moves_of_rivalry = 32;
 
 constexpr std::size_t most_contended_bytes_per_lane = 96 * mib;
 constexpr std::size_t most_unfenced_blocks = 64;
@@ -84,7 +87,7 @@ void footprint::note_live(std::size_t live) noexcept {
 
 void footprint::note_moves(std::size_t pages) noexcept {
   pages_moved_ += pages;
-  recent_moves_ += pages;
+  recent_moves_ += pages * (large_takes_ > takes_of_a_long_run ? 16 : 1);
   share_out();
 }
 
@@ -107,6 +110,7 @@ void footprint::set_sharers(std::size_t lanes) noexcept {
 void footprint::start_over(std::size_t live) noexcept {
   peak_live_ = live;
   recent_moves_ = 0;
+  large_takes_ = 0;
   contended_bytes_ = 0;
   share_out();
 }
@@ -127,7 +131,7 @@ void footprint::share_out() noexcept {
       std::min(ceiling, std::max(held() / 8, 128 * mib) + 16 * bonus) / lanes;
   allowance_.pinned_bytes = pinned;
   allowance_.small_bytes = 6 * mib + contended_bytes_ / lanes;
-  allowance_.large_bytes = rivalry_ && pages_moved_ != 0 && !is_contended()
+  allowance_.large_bytes = rivalry_ && recent_moves_ >= moves_of_rivalry && !is_contended()
                                ? 0
                                : std::bit_floor(std::max(peak_live_ / 32, 8 * mib));
   allowance_.unfenced_bytes =

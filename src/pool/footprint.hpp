@@ -81,6 +81,7 @@ class footprint {
   void add_page(zone where, std::size_t bytes) noexcept;
   void remove_page(zone where, std::size_t bytes) noexcept;
   void note_live(std::size_t live) noexcept;
+  void note_large_take() noexcept { ++large_takes_; }
   void note_moves(std::size_t pages) noexcept;
   /// A thread had to wait for the pool's lock to get `bytes`.
   void note_contention(std::size_t bytes) noexcept;
@@ -111,6 +112,7 @@ class footprint {
   std::size_t peak_live_ = 0;
   bool rivalry_ = false;
   std::size_t sharers_ = 0;
+  std::size_t large_takes_ = 0;
   std::size_t recent_moves_ = 0;
   std::size_t contended_bytes_ = 0;
   std::uint64_t pages_created_ = 0;

@@ -71,6 +71,7 @@ std::vector<extent> stock::fenced_parts(const lane& locked) const {
 }
 
 void stock::tidy_for_large(lane& locked) {
+  budget.note_large_take();
   // Among threads no round is like the last, and calls into the driver are dear.
   if (budget.is_contended()) return;
   if (locked.caches_large()) flush_large_unfenced(locked);
