@@ -116,9 +116,10 @@ void heap::backdate(extent part, fence_number fence) {
   give(id, whole.owner, fence);
 }
 
-bool heap::clean_up(owner_id owner, fence_number passed) {
+bool heap::clean_up(owner_id owner, fence_number passed, bool seal) {
   owner_lists& owned = lists(owner);
-  if (passed < owned.oldest && passed < owned.seal) return false;
+  if (owned.seal <= passed) owned.seal = 0;
+  if (passed < owned.oldest && (!seal || owned.seal != 0)) return false;
   scratch_.clear();
   fence_number oldest = std::numeric_limits<fence_number>::max();
   fence_number newest = 0;
@@ -128,7 +129,7 @@ bool heap::clean_up(owner_id owner, fence_number passed) {
     newest = std::max(newest, each.fence);
   });
   owned.oldest = oldest;
-  if (owned.seal <= passed) owned.seal = newest;
+  if (seal && owned.seal == 0) owned.seal = newest;
   // A clean range absorbs only clean ones, so the rest of the list stays valid.
   for (const range_id id : scratch_) {
     unlink(id);
@@ -282,8 +283,8 @@ inline bool heap::merges(const range& freed, const range& neighbour,
     if (owner.rule == merge_rule::same_fence) return neighbour.fence == freed.fence;
     return (neighbour.fence > owner.seal) == (freed.fence > owner.seal);
   }
-  return neighbour.owner == owner_id::clean && owner.rule == merge_rule::own_and_clean && owner.seal == 0 &&
-         neighbour.bytes <= std::max(8 * freed.bytes, 4 * mib);
+  return neighbour.owner == owner_id::clean && owner.rule == merge_rule::own_and_clean &&
+         owner.seal == 0 && neighbour.bytes <= std::max(8 * freed.bytes, 4 * mib);
 }
 
 inline void heap::merge_neighbours(range_id id) noexcept {

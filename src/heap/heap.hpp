@@ -71,8 +71,8 @@ class heap {
   void set_stitched(range_id id, bool stitched) noexcept { at(id).stitched = stitched; }
 
   /// Makes the owner's ranges clean whose fence is at most `passed`. True if there were any.
-  /// The rest stop merging with later frees, which could otherwise keep them waiting for ever.
-  bool clean_up(owner_id owner, fence_number passed);
+  /// With `seal`, the rest stop merging with later frees, which could keep them waiting for ever.
+  bool clean_up(owner_id owner, fence_number passed, bool seal = false);
 
   /// The longest rows of free ranges that pass the filter, by address. A row is left out if all its
   /// ranges are shorter than `least`. The filter never sees a taken or vacant range.
@@ -121,8 +121,8 @@ class heap {
     std::size_t bytes = 0;
     /// No range has an earlier fence.
     fence_number oldest = 0;
-    /// Ranges up to this fence don't merge with later ones. While it is set, others are waiting for the
-    /// owner's ranges, so these don't absorb clean ones either.
+    /// Ranges up to this fence don't merge with later ones. While it is set, others are waiting for
+    /// the owner's ranges, so these don't absorb clean ones either.
     fence_number seal = 0;
     std::array<free_lists, 2> zones;
   };

@@ -41,7 +41,7 @@ void* pool::allocate_from_heap(lane& own, const need& wanted, bool stream_ordere
     if (wanted.where() == zone::large && stream_ordered) stock_.tidy_for_large(own);
     const owner_id owner = stream_ordered ? own.owner : owner_id::clean;
     const range_id found = stock_.best_fit(owner, wanted.where(), wanted.padded_bytes());
-    if (found == range_id::none) {
+    if (found == range_id::none || stock_.must_pack(own, wanted)) {
       locked.release();
     } else {
       own.prepare();

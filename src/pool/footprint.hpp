@@ -70,6 +70,11 @@ class footprint {
   /// `wanted`, `why` is set.
   [[nodiscard]] std::size_t room(std::size_t wanted, std::size_t available, shortage& why) noexcept;
 
+  /// Whether streams share large blocks close to a limit.
+  [[nodiscard]] bool is_cramped() const noexcept {
+    return rivalry_ && bounds_.limit && peak_live_ > capacity_ / 4 * 3;
+  }
+
   /// The reason why a request above `capacity` fails.
   [[nodiscard]] out_of_memory_reason reason_beyond_capacity() const noexcept;
   [[nodiscard]] shortage refused(std::string message) const;

@@ -17,6 +17,10 @@ constexpr int most_rounds = 4096;
 }  // namespace
 
 std::optional<block> search::run() {
+  if (who_.can_wait && stock_.must_pack(*who_.caller, wanted_)) {
+    const auto runs = stock_.ranges.runs(large_bytes, usable(fence_timing::prompt));
+    if (result found = from_runs(runs)) return found;
+  }
   if (result found = fit()) return found;
   if (result found = without_waiting()) return found;
   if (result found = from_all_caches()) return found;
@@ -194,7 +198,7 @@ void search::flush_own() {
 
 bool search::collect() {
   const bool uses_own = who_.caller != nullptr && who_.own == who_.caller->owner;
-  return stock_.collect(uses_own ? who_.caller : nullptr);
+  return stock_.collect(uses_own ? who_.caller : nullptr, who_.can_wait);
 }
 
 // Once the caller's stream has waited for a parked block's fences, its own next one covers them.

@@ -88,7 +88,11 @@ void stock::tidy_for_large(lane& locked) {
 void stock::flush_all() {
   for (lane* each : lanes.bound()) {
     const std::lock_guard locked{each->lock};
-    if (each->on_demand) each->fence(fence_timing::late);
+    if (each->on_demand && each->lacks_fence()) {
+      // Nobody will wait for a late fence, so it must not spread to what was freed before.
+      ranges.clean_up(each->owner, each->fences.passed(), true);
+      each->fence(fence_timing::late);
+    }
     flush(*each);
     // From the top down, so that each part's range is still there.
     for (std::vector<extent> parts = fenced_parts(*each); !parts.empty(); parts.pop_back()) {
@@ -97,12 +101,15 @@ void stock::flush_all() {
   }
 }
 
-bool stock::collect(const lane* except) {
+bool stock::collect(const lane* except, bool can_wait) {
   bool gained = captures.collect();
   for (lane* each : lanes.bound()) {
     const bool has_ranges = each != except && ranges.free_bytes(each->owner) != 0;
     if (has_ranges || !parked.empty()) each->fences.poll();
-    if (has_ranges) gained |= ranges.clean_up(each->owner, each->fences.passed());
+    if (!has_ranges) continue;
+    const bool is_late = each->fences.newest(fence_timing::prompt) != each->fences.recorded();
+    gained |= ranges.clean_up(each->owner, each->fences.passed(),
+                              !can_wait || (is_late && each->on_demand));
   }
   if (parked.empty() || progress_seen_by_parked_ == progress()) return gained;
   progress_seen_by_parked_ = progress();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <unordered_map>
 #include <utility>
 #include <vector>
@@ -100,12 +101,22 @@ class stock {
   /// A loop then leaves the same holes in each round, and finds its views again.
   void tidy_for_large(lane& locked);
 
-  /// Does that for every lane, and first fences those that allow it.
+  /// Whether a block should take the best hole of any stream, even if that means a wait. Streams
+  /// that keep to their own holes leave more pages partly used, which a near limit can't afford.
+  [[nodiscard]] bool must_pack(const lane& asking, const need& wanted) const noexcept {
+    return budget.is_cramped() && wanted.where() == zone::large &&
+           std::ranges::any_of(lanes.bound(), [&](const lane* each) {
+             return each != &asking && ranges.free_bytes(each->owner) >= large_bytes;
+           });
+  }
+
+  /// Flushes every lane, and first fences those that allow it.
   void flush_all();
 
   /// Asks how far the streams have come, and makes clean what has become so; but not the ranges of
-  /// `except`, which can use them as they are. True if there was any.
-  bool collect(const lane* except = nullptr);
+  /// `except`, which can use them as they are. Ranges that the caller can't wait for are sealed.
+  /// True if there was any.
+  bool collect(const lane* except = nullptr, bool can_wait = true);
 
   /// Rises whenever a fence is found to have passed, or a graph to be gone.
   [[nodiscard]] std::uint64_t progress() const noexcept {

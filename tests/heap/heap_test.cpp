@@ -105,12 +105,12 @@ TEST_F(one_region, what_a_clean_up_leaves_is_sealed_against_later_frees_until_it
   const owner_id owner = ranges.add_owner(merge_rule::own);
   const auto blocks = cut({1, 2, 4, 8});
   ranges.give(blocks[0], owner, 2);
-  EXPECT_FALSE(ranges.clean_up(owner, 0));
+  EXPECT_FALSE(ranges.clean_up(owner, 0, true));
   ranges.give(blocks[1], owner, 3);
-  EXPECT_FALSE(ranges.clean_up(owner, 1));
+  EXPECT_FALSE(ranges.clean_up(owner, 1, true));
   ranges.give(blocks[2], owner, 4);
   EXPECT_EQ(free_of(owner), "1@2 6@4");
-  EXPECT_TRUE(ranges.clean_up(owner, 2));
+  EXPECT_TRUE(ranges.clean_up(owner, 2, true));
   ranges.give(blocks[3], owner, 5);
   EXPECT_EQ(free_of(owner), "6@4 8@5");
 }

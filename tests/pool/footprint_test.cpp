@@ -113,6 +113,8 @@ TEST_P(holdings, synchronous_pairs_behind_a_lagging_legacy_stream_do_not_grow_th
       pool.deallocate_sync(used.pointer, bytes);
     }
     EXPECT_EQ(pool.usage().peak_held_bytes, settled) << bytes;
+    // Eight blocks are in flight.
+    EXPECT_LE(settled, 40 * bytes + 48 * mib) << bytes;
   }
 }
 
