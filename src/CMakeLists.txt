@@ -43,6 +43,8 @@ add_library(millpond SHARED
   pool/pinned_chunks.cpp
   pool/search.cpp
   pool/stock.cpp
+  pool/stock_lanes.cpp
+  pool/stock_usage.cpp
   pool/upkeep.cpp
   resource/caching_pool.cpp
   resource/default_resource.cpp

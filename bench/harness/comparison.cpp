@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <barrier>
+#include <numeric>
 #include <random>
 #include <stdexcept>
 #include <thread>
@@ -19,7 +20,7 @@ namespace {
 
 constexpr std::size_t warm_up_rounds = 4;
 constexpr std::size_t draws_at_a_time = 256;
-constexpr std::size_t sorts_per_turn = 20;
+constexpr std::size_t sorts_per_turn = 23;
 
 struct turn {
   double nanoseconds = 0;
@@ -147,9 +148,15 @@ nlohmann::json growing_sort(const nlohmann::json& job, const std::vector<sorter>
   }
 
   nlohmann::json turns;
+  std::mt19937_64 random;
+  std::vector<std::size_t> order(sorters.size());
+  std::iota(order.begin(), order.end(), 0);
   for (std::size_t done = 0; done < sorts; done += sorts_per_turn) {
-    for (std::size_t place = 0; place < sorters.size(); ++place) {
-      const std::size_t who = (place + done / sorts_per_turn) % sorters.size();
+    // By chance, since the driver stalls at a fixed number of launches, and the place of the keys
+    // on the device is worth a percent or two.
+    std::ranges::shuffle(order, random);
+    std::ranges::shuffle(keys, random);
+    for (const std::size_t who : order) {
       const auto start = clock::now();
       for (std::size_t i = done; i < std::min(sorts, done + sorts_per_turn); ++i) {
         sorters[who].sort(stream.get(), keys[who].data(), (i + 1) * step);

@@ -35,8 +35,9 @@ void* pool::allocate_idle(CUstream stream, std::size_t bytes, std::size_t alignm
 }
 
 void* pool::allocate_from_heap(lane& own, const need& wanted, bool stream_ordered) {
+  const deferred_faults faults;
   if (stock_.lock.try_lock()) {
-    const pool_lock shared{stock_.lock, std::adopt_lock};
+    const std::lock_guard shared{stock_.lock, std::adopt_lock};
     lane_lock locked{own.lock, std::adopt_lock};
     if (wanted.where() == zone::large && stream_ordered) stock_.tidy_for_large(own);
     const owner_id owner = stream_ordered ? own.owner : owner_id::clean;

@@ -92,8 +92,9 @@ void footprint::note_moves(std::size_t pages) noexcept {
 }
 
 void footprint::note_contention(std::size_t bytes) noexcept {
+  contention_ = std::min(contention_ + 8, 16 * some_contention);
   const std::size_t most = std::min(sharers_ * most_contended_bytes_per_lane, peak_live_);
-  if (contended_bytes_ >= most) return;
+  if (!is_contended() || contended_bytes_ >= most) return;
   contended_bytes_ = std::min(contended_bytes_ + bytes, most);
   share_out();
 }
@@ -111,6 +112,7 @@ void footprint::start_over(std::size_t live) noexcept {
   peak_live_ = live;
   recent_moves_ = 0;
   large_takes_ = 0;
+  contention_ = 0;
   contended_bytes_ = 0;
   share_out();
 }

@@ -86,14 +86,17 @@ class footprint {
   void add_page(zone where, std::size_t bytes) noexcept;
   void remove_page(zone where, std::size_t bytes) noexcept;
   void note_live(std::size_t live) noexcept;
-  void note_large_take() noexcept { ++large_takes_; }
+  void note_large_take() noexcept {
+    ++large_takes_;
+    contention_ -= contention_ != 0 ? 1 : 0;
+  }
   void note_moves(std::size_t pages) noexcept;
   /// A thread had to wait for the pool's lock to get `bytes`.
   void note_contention(std::size_t bytes) noexcept;
   /// Whether several streams are taking large blocks. If the pool also has to move pages, each such
   /// free is then fenced at once, so that the others can have it.
   void set_rivalry(bool rivalry) noexcept;
-  [[nodiscard]] bool is_contended() const noexcept { return contended_bytes_ != 0; }
+  [[nodiscard]] bool is_contended() const noexcept { return contention_ > some_contention; }
   /// The lanes that may leave frees unfenced.
   void set_sharers(std::size_t lanes) noexcept;
 
@@ -102,6 +105,8 @@ class footprint {
   void start_over(std::size_t live) noexcept;
 
  private:
+  static constexpr std::size_t some_contention = 512;
+
   static std::size_t index(zone where) noexcept { return static_cast<std::size_t>(where); }
   void share_out() noexcept;
 
@@ -119,6 +124,9 @@ class footprint {
   std::size_t sharers_ = 0;
   std::size_t large_takes_ = 0;
   std::size_t recent_moves_ = 0;
+  /// Rises with each wait for the lock and falls with each large block, so a rare wait is
+  /// forgotten.
+  std::size_t contention_ = 0;
   std::size_t contended_bytes_ = 0;
   std::uint64_t pages_created_ = 0;
   std::uint64_t pages_moved_ = 0;

@@ -65,7 +65,8 @@ void pool::free_foreign(lane& own, lane_lock locked, std::uintptr_t address) {
       if (!stock_.tracked.contains(address)) {
         for (lane* each : stock_.lanes.bound()) {
           const std::lock_guard other{each->lock};
-          if (take_from(*(supplier = each))) break;
+          supplier = each;
+          if (take_from(*each)) break;
         }
       }
     }

@@ -241,8 +241,8 @@ class alignas(64) lane {
   std::size_t reported_bytes = 0;
   /// How far the present search may use its ranges.
   fence_number usable_fence = 0;
-  /// Tells whether it was used between two looks.
-  std::uint64_t last_seen = 0;
+  /// Its next fence and live bytes at the last look, to tell whether it was used since.
+  std::pair<fence_number, std::size_t> last_seen;
 };
 
 /// Made under the lane's lock or the pool's.

@@ -137,19 +137,20 @@ void mapped_backing::map_pages(range_id vacancy, std::size_t bytes, std::size_t 
 
 void mapped_backing::release(std::size_t keep, pool_lock& /*lock*/) {
   if (footprint_.held() <= keep) return;
-  const std::vector<extent> idle =
+  std::vector<extent> idle =
       ranges_.runs(0, [](const range& each) { return each.owner == owner_id::clean; });
   if (idle.empty()) return;
 
   // From the top down, which keeps a run's first range valid and the region compact.
   const driver::call_scope scope{context_};
-  for (auto run = idle.rbegin(); run != idle.rend(); ++run) {
-    auto above = pages_.lower_bound(run->end());
+  std::ranges::reverse(idle);
+  for (const extent& run : idle) {
+    auto above = pages_.lower_bound(run.end());
     while (footprint_.held() > keep && above != pages_.begin()) {
       const auto page = std::prev(above);
-      if (page->first < run->address) break;
-      if (page->first + page->second.memory.bytes() <= run->end()) {
-        release_page(page, run->first);
+      if (page->first < run.address) break;
+      if (page->first + page->second.memory.bytes() <= run.end()) {
+        release_page(page, run.first);
       } else {
         above = page;
       }

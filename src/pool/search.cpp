@@ -68,11 +68,14 @@ search::result search::from_all_caches() {
   }
   std::vector<extent> runs = stock_.ranges.runs(large_bytes, usable(waits));
   if (result found = from_runs(runs)) return found;
-  // The slack makes a few large pages, which save moving many small ones.
-  if (const std::size_t spare = slack(false);
-      stock_.mover != nullptr && spare > 8 * mib && stock_.memory->add(spare, why_, lock_)) {
-    runs = stock_.ranges.runs(large_bytes, usable(waits));
-    if (result found = from_runs(runs)) return found;
+  // The slack makes a few large pages, which save moving many small ones. With all that is missing
+  // in the same step, a request that fails hasn't grown the pool.
+  if (const std::size_t spare = slack(false); stock_.mover != nullptr && spare > 8 * mib) {
+    const std::size_t missing = stock_.mover->plan(wanted_, runs).missing_bytes;
+    if (stock_.memory->add(std::max(spare, missing), why_, lock_)) {
+      runs = stock_.ranges.runs(large_bytes, usable(waits));
+      if (result found = from_runs(runs)) return found;
+    }
   }
   return move_pages(std::move(runs), large_bytes, waits);
 }
@@ -161,8 +164,9 @@ search::result search::move_pages(std::vector<extent> runs, std::size_t least, p
     std::erase_if(
         coarse, [this](const extent& run) { return stock_.ranges[run.first].home == zone::small; });
     page_mover::layout chosen = stock_.mover->plan(wanted_, coarse);
-    if (chosen.missing_bytes > slack(true) || least == 0)
+    if (chosen.missing_bytes > slack(true) || least == 0) {
       chosen = stock_.mover->plan(wanted_, runs);
+    }
     if (chosen.missing_bytes == 0) return build(std::move(chosen));
     // Where moving would save hardly anything, growing in place is cheaper.
     if (result found = grow(chosen.missing_bytes + large_bytes, waits)) return found;

@@ -7,10 +7,8 @@
 namespace millpond {
 namespace {
 
-constexpr fence_number fences_of_youth = 256;
 // How many large blocks one stream must take in a row to count as being alone again.
 constexpr std::size_t takes_of_rivalry = 1024;
-constexpr std::size_t least_lanes_before_retiring = 32;
 
 }  // namespace
 
@@ -80,8 +78,8 @@ void stock::tidy_for_large(lane& locked) {
     rivalry_left_ = takes_of_rivalry;
     budget.set_rivalry(true);
     collect();
-  } else if (rivalry_left_ != 0 && --rivalry_left_ == 0) {
-    budget.set_rivalry(false);
+  } else if (rivalry_left_ != 0) {
+    budget.set_rivalry(--rivalry_left_ != 0);
   }
 }
 
@@ -156,138 +154,6 @@ std::size_t stock::live_bytes() noexcept {
   lanes_live_bytes_ = 0;
   for (lane* each : lanes.bound()) lanes_live_bytes_ += each->reported_bytes = each->live_bytes();
   return lanes_live_bytes_ + tracked_bytes_;
-}
-
-lane& stock::lane_of(stream_id id, CUstream handle) {
-  if (lane* const found = lanes.find(id)) return *found;
-  CUcontext context = identity.context_of(handle);
-  const bool lasts = identity.is_lasting(context);
-  if (lanes.bound().size() >= std::max(lanes_before_retiring_, least_lanes_before_retiring)) {
-    retire_lanes(false);
-  }
-  lane& fresh = lanes.bind(id, handle, context);
-  const std::lock_guard locked{fresh.lock};
-  // Another context's stream stays young: its context may be gone by the time of a trim.
-  fresh.comes_of_age = lasts ? fresh.fences.next() + fences_of_youth : ~fence_number{0};
-  if (identity.is_home(context) && handle == CU_STREAM_LEGACY) fresh.direct = handle;
-  return fresh;
-}
-
-lane& stock::unknown_lane(CUcontext context) {
-  const stream_id id = stream_identity::unknown_in(context);
-  lane* const found = lanes.find(id);
-  return found != nullptr ? *found : lanes.bind(id, nullptr, context);
-}
-
-void stock::set_young(lane& locked, bool young) noexcept {
-  if (locked.is_young() == young) return;
-  locked.set_young(young);
-  budget.set_sharers(young ? --old_lanes_ : ++old_lanes_);
-}
-
-void stock::retire_lanes(bool all) {
-  for (std::size_t index = lanes.bound().size(); index-- > 0;) retire(*lanes.bound()[index], all);
-  lanes_before_retiring_ = 2 * lanes.bound().size();
-}
-
-// A stream that turns out to be alive gets a new lane, and its blocks are still found in `tracked`.
-bool stock::retire(lane& each, bool even_if_busy) {
-  constexpr std::size_t few_blocks = 64;
-  const std::lock_guard locked{each.lock};
-  const std::uint64_t activity = each.fences.next() * unit_bytes * 0x10001 + each.live_bytes();
-  const bool idle = std::exchange(each.last_seen, activity) == activity;
-  const bool cheap = each.live_blocks() <= few_blocks && (even_if_busy || each.is_young());
-  if (!(idle && !even_if_busy) && !cheap) return false;
-  if (each.pins != 0 || each.declarations != 0 || each.lacks_fence()) return false;
-  each.fences.poll();
-  if (each.fences.passed() + 1 != each.fences.next()) return false;
-
-  flush(each);
-  ranges.clean_up(each.owner, each.fences.passed());
-  for (const block& live : each.list_live()) {
-    track(live);
-    each.remove_live(*each.find_live(live.address()));
-  }
-  each.shrink();
-  lanes_live_bytes_ -= std::exchange(each.reported_bytes, 0);
-  set_young(each, true);
-  lanes.unbind(each);
-  return true;
-}
-
-tracked_block* stock::track(std::uintptr_t address) {
-  if (const auto found = tracked.find(address); found != tracked.end()) return &found->second;
-  for (lane* each : lanes.bound()) {
-    const std::lock_guard locked{each->lock};
-    if (block* const live = each->find_live(address)) {
-      tracked_block& moved = track(*live);
-      each->remove_live(*live);
-      return &moved;
-    }
-  }
-  return nullptr;
-}
-
-tracked_block& stock::track(const block& entry) {
-  tracked_block& added = tracked[entry.address()];
-  added.entry = entry;
-  tracked_bytes_ += entry.requested();
-  return added;
-}
-
-void stock::untrack(const block& entry) noexcept {
-  tracked_bytes_ -= entry.requested();
-  tracked.erase(entry.address());
-}
-
-pool_usage stock::usage() {
-  pool_usage usage;
-  for (lane* each : lanes.bound()) {
-    each->fences.poll();
-    const std::lock_guard locked{each->lock};
-    usage.live_blocks += each->live_blocks();
-    usage.live_bytes += each->live_bytes();
-    count_idle(*each, usage);
-  }
-  usage.live_blocks += tracked.size();
-  usage.live_bytes += tracked_bytes_;
-  usage.graph_bytes = captures.held_bytes();
-  for (const parked_block& block : parked) {
-    if (block.uses.has_live_graph()) {
-      usage.graph_bytes += block.bytes;
-    } else if (!block.uses.has_ended()) {
-      (block.uses.is_recorded() ? usage.pending_bytes : usage.unfenced_bytes) += block.bytes;
-    }
-  }
-  const auto is_available = [this](const range& each) {
-    return each.owner == owner_id::clean || lanes.owner_of(each) != nullptr;
-  };
-  for (const extent& run : ranges.runs(0, is_available)) {
-    usage.largest_free_bytes = std::max(usage.largest_free_bytes, run.bytes);
-  }
-  usage.held_bytes = budget.held();
-  usage.peak_held_bytes = budget.peak_held();
-  usage.pages_created = budget.pages_created();
-  usage.pages_moved = budget.pages_moved();
-  usage.fences_recorded = lanes.events_recorded();
-  return usage;
-}
-
-void stock::count_idle(lane& each, pool_usage& usage) {
-  const auto count = [&](fence_number fence, std::size_t bytes) {
-    if (fence <= each.fences.passed()) return;
-    (fence <= each.fences.recorded() ? usage.pending_bytes : usage.unfenced_bytes) += bytes;
-  };
-  each.for_each_cached([&](const cached_block& item) {
-    count(item.fence, item.bytes());
-    usage.largest_free_bytes = std::max(usage.largest_free_bytes, item.bytes());
-  });
-  ranges.for_each_free(each.owner, 0,
-                       [&](range_id /*id*/, const range& free) { count(free.fence, free.bytes); });
-  for (const extent& part : fenced_parts(each)) {
-    usage.unfenced_bytes -= part.bytes;
-    count(each.fences.next() - 1, part.bytes);
-  }
 }
 
 }  // namespace millpond

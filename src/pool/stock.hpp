@@ -70,7 +70,6 @@ class stock {
     if (clean == range_id::none || owned == range_id::none) {
       return clean == range_id::none ? owned : clean;
     }
-
     return ranges[owned].bytes <= ranges[clean].bytes ? owned : clean;
   }
 
@@ -114,8 +113,8 @@ class stock {
   void flush_all();
 
   /// Asks how far the streams have come, and makes clean what has become so; but not the ranges of
-  /// `except`, which can use them as they are. Ranges that the caller can't wait for are sealed.
-  /// True if there was any.
+  /// `except`, which can use them as they are. True if there was any. Ranges that the caller can't
+  /// wait for are sealed.
   bool collect(const lane* except = nullptr, bool can_wait = true);
 
   /// Rises whenever a fence is found to have passed, or a graph to be gone.
@@ -164,7 +163,7 @@ class stock {
  private:
   void flush_large_unfenced(lane& locked);
   [[nodiscard]] std::vector<extent> fenced_parts(const lane& locked) const;
-  bool retire(lane& each, bool even_if_busy);
+  void retire(lane& each, bool even_if_busy);
   void count_idle(lane& each, pool_usage& usage);
 
   /// As the lanes last reported it. Frees into a cache aren't seen, so it can be too high.

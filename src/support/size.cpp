@@ -64,8 +64,8 @@ std::size_t parse(std::string_view text, std::optional<std::size_t> whole) {
   const bool has_fraction = fraction.find_first_not_of('0') != std::string_view::npos;
   if (percent && count + (has_fraction ? 1 : 0) > 100) refuse(text, "it is more than 100%");
   wide part = 0;
-  for (auto digit = fraction.rbegin(); digit != fraction.rend(); ++digit) {
-    part = (part + wide{*factor} * static_cast<unsigned>(*digit - '0')) / 10;
+  for (; !fraction.empty(); fraction.remove_suffix(1)) {
+    part = (part + wide{*factor} * static_cast<unsigned>(fraction.back() - '0')) / 10;
   }
   const wide bytes = (count * *factor + part) / (percent ? 100 : 1);
   if (bytes > unlimited) refuse(text, "it is too large");

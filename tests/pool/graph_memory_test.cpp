@@ -126,6 +126,16 @@ TEST_P(graph_memory, a_captured_block_outlives_its_graph_until_it_is_freed) {
   });
 }
 
+TEST_P(graph_memory, a_request_that_fails_for_a_graphs_sake_leaves_the_pool_no_larger) {
+  device_pool pool = make_pool(backend(), gib);
+  const test_stream stream{pool, kind()};
+  const owned_executable graph =
+      record(pool, stream.get(), [&] { cycle(pool, stream, 300 * mib); });
+  const std::size_t held = pool.usage().held_bytes;
+  EXPECT_THROW(std::ignore = pool.allocate(stream, 800 * mib), out_of_memory);
+  EXPECT_LE(pool.usage().held_bytes, held);
+}
+
 TEST_P(graph_memory, a_block_passed_from_one_graph_to_another_waits_for_both) {
   for (const std::size_t survivor : {0U, 1U}) {
     each_size([&](device_pool& pool, CUstream stream, std::size_t bytes) {
