@@ -9,6 +9,7 @@ option(MILLPOND_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(MILLPOND_BUILD_GPU_TESTS "With the tests and nvcc, build those that run kernels" ON)
 option(MILLPOND_BUILD_BENCH "Build the benchmark" OFF)
 option(MILLPOND_INSTALL "Make install rules" ${PROJECT_IS_TOP_LEVEL})
+option(MILLPOND_UNITY_BUILD "Compile the library as one translation unit" OFF)
 option(MILLPOND_WERROR "Treat warnings as errors" OFF)
 set(MILLPOND_SANITIZE "" CACHE STRING "thread, or address (which includes undefined behaviour)")
 

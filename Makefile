@@ -59,7 +59,7 @@ install: all
 
 # A folder of its own, since clang-tidy can't read GCC's precompiled headers. The benchmark's peers
 # are checked where `make bench` has fetched them.
-lint_options = -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON --no-warn-unused-cli \
+lint_options = -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DMILLPOND_UNITY_BUILD=ON --no-warn-unused-cli \
   -DMILLPOND_BENCH_RMM_DIR="$(abspath $(lastword $(wildcard .deps/librmm-*)))" \
   -DMILLPOND_BENCH_TORCH_DIR="$(abspath $(lastword $(wildcard .deps/torch-*/torch)))"
 lint:

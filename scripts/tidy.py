@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -25,6 +26,17 @@ def cuda_flags(nvcc_command: list[str]) -> list[str]:
     return flags
 
 
+def is_unity(unit: Path) -> bool:
+    return unit.parent.name == "Unity"
+
+
+def members(unit: Path) -> list[Path]:
+    """The sources of a translation unit."""
+    if not is_unity(unit):
+        return [unit]
+    return [Path(name).resolve() for name in re.findall(r'#include "(.+)"', unit.read_text())]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("clang_tidy")
@@ -35,13 +47,18 @@ def main() -> int:
     database = json.loads((arguments.build / "compile_commands.json").read_text())
     commands = {Path(entry["file"]).resolve(): entry["command"] for entry in database}
     sources = [file.resolve() for file in arguments.files if file.suffix in (".cpp", ".cu")]
+    # Most of the time goes into headers, so sources that are compiled together are checked so too.
+    units = {member: unit for unit in commands for member in members(unit)}
     for source in sources:
-        if source not in commands:
+        if source not in units:
             print(f"Not built in this configuration, so not checked: {source}")
 
     def passes(source: Path) -> bool:
         # Compiler warnings are the compiler's to judge, and clang's differ from GCC's.
         command = [arguments.clang_tidy, "--quiet", "--extra-arg=-w", str(source)]
+        command.append(f"--config-file={Path(__file__).parents[1] / '.clang-tidy'}")
+        if is_unity(source):
+            command.append("--checks=-bugprone-suspicious-include")
         if source.suffix == ".cu":
             command += ["--", *cuda_flags(shlex.split(commands[source]))]
         else:
@@ -51,8 +68,11 @@ def main() -> int:
             print(result.stdout + result.stderr, end="", flush=True)
         return result.returncode == 0
 
-    # CUDA files are the slowest, so they start first.
-    built = sorted(set(sources) & commands.keys(), key=lambda file: (file.suffix != ".cu", file))
+    # The slowest start first.
+    built = sorted(
+        {units[source] for source in sources if source in units},
+        key=lambda file: (not is_unity(file), file.suffix != ".cu", file),
+    )
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as workers:
         verdicts = list(workers.map(passes, built))
     return 0 if all(verdicts) else 1

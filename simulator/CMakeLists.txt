@@ -24,7 +24,4 @@ set_target_properties(millpond_simulator PROPERTIES
 target_link_options(millpond_simulator PRIVATE LINKER:-z,nodelete)
 
 # It is built three times for the tests, and most of its compile time is the standard headers.
-# The build for clang-tidy, which has no precompiled headers, needs a command for each file.
-if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
-  set_target_properties(millpond_simulator PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-endif()
+set_target_properties(millpond_simulator PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -64,6 +64,12 @@ foreach(target millpond millpond_heap)
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endforeach()
 
+if(MILLPOND_UNITY_BUILD)
+  set_target_properties(millpond millpond_heap PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  # GCC takes an included source file for a header.
+  target_compile_options(millpond PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endif()
+
 target_include_directories(millpond PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(millpond PUBLIC cxx_std_17)
 target_link_libraries(millpond PRIVATE

@@ -44,7 +44,7 @@ endfunction()
 # What `ctest --build-and-test` needs for a second build with the same tools and downloads.
 set(millpond_nested_build
   --build-generator ${CMAKE_GENERATOR} --build-makeprogram ${CMAKE_MAKE_PROGRAM} --build-noclean)
-set(millpond_nested_options --no-warn-unused-cli)
+set(millpond_nested_options --no-warn-unused-cli -DMILLPOND_UNITY_BUILD=ON)
 foreach(variable CMAKE_CXX_COMPILER CMAKE_CXX_COMPILER_LAUNCHER CUDAToolkit_ROOT
     CMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit GTest_DIR nlohmann_json_DIR MILLPOND_DEPS_DIR)
   if(${variable})

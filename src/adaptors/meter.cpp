@@ -1,35 +1,19 @@
 #include "adaptors/meter.hpp"
 
 #include <algorithm>
-#include <chrono>
 #include <limits>
 #include <span>
 #include <thread>
 
 #include "driver/driver.hpp"
 
+#include "support/spin_lock.hpp"
+
 namespace millpond {
 namespace {
 
 // A thread keeps its share through this many pauses without allocating.
 constexpr std::uint64_t idle_pauses = 4;
-
-// A wait is short unless the other thread has lost its core.
-void back_off(unsigned round) noexcept {
-  constexpr unsigned spins = 256;
-  constexpr unsigned yields = 64;
-  if (round < spins) {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("yield");
-#endif
-  } else if (round < spins + yields) {
-    std::this_thread::yield();
-  } else {
-    std::this_thread::sleep_for(std::chrono::microseconds{50});
-  }
-}
 
 // Frees first, so that only the end result can make a peak.
 void add(counter& target, std::uint64_t allocated, std::uint64_t freed) noexcept {

@@ -100,7 +100,7 @@ void* pool::allocate_in_capture(CUstream stream, const need& wanted) {
   hold uses;
   if (joined != nullptr) uses.add(joined->graph);
 
-  tracked_block& born = stock_.track(find(lock, wanted, who));
+  tracked_entry& born = stock_.track(find(lock, wanted, who));
   born.uses = std::move(uses);
   if (joined != nullptr) born.born_in = joined->id;
   stock_.budget.note_live(stock_.live_bytes());

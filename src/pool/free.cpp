@@ -80,7 +80,7 @@ void pool::free_foreign(lane& own, lane_lock locked, std::uintptr_t address) {
 
 void pool::free_tracked(CUstream stream, std::uintptr_t address) {
   const pool_lock lock{stock_.lock};
-  tracked_block* const freed = stock_.track(address);
+  tracked_entry* const freed = stock_.track(address);
   if (freed == nullptr) {
     return report_fault(error_kind::invalid_free, reinterpret_cast<void*>(address),
                         not_a_block(address));
@@ -96,7 +96,7 @@ void pool::free_unordered(CUstream stream, std::uintptr_t address) noexcept {
   const pool_lock lock{stock_.lock};
   report_current_exception(reinterpret_cast<void*>(address));
   try {
-    tracked_block* const freed = stock_.track(address);
+    tracked_entry* const freed = stock_.track(address);
     if (freed == nullptr) return;
     std::vector<block_user> users = freed->other_users;
     users.push_back({stream_name{stream}, stock_.identity.context_of(stream), std::nullopt});
@@ -115,7 +115,7 @@ void pool::free_unordered(CUstream stream, std::uintptr_t address) noexcept {
 }
 
 // A block that never left its capture needs no fence: the end of the graph covers all its uses.
-bool pool::free_into_capture(tracked_block& freed, CUstream stream) {
+bool pool::free_into_capture(tracked_entry& freed, CUstream stream) {
   if (!freed.born_in || !freed.other_users.empty() ||
       stock_.identity.id_of(stream) != stream_id::none)
     return false;
@@ -132,7 +132,7 @@ bool pool::free_into_capture(tracked_block& freed, CUstream stream) {
 }
 
 // Makes the block wait for all that is queued on the stream.
-void pool::cover(tracked_block& freed, const block_user& user) {
+void pool::cover(tracked_entry& freed, const block_user& user) {
   if (!user.name.is_of_this_thread()) return cover_later(freed, user);
   CUstream stream = user.name.handle;
   const driver::context_scope scope{user.context};
@@ -151,14 +151,14 @@ void pool::cover(tracked_block& freed, const block_user& user) {
 
 // The stream can't be fenced now. If the last lane with its name is ever fenced again, that lane's
 // stream has had the name all along, and so is the one meant. If not, only a trim frees the block.
-void pool::cover_later(tracked_block& freed, const block_user& user) {
+void pool::cover_later(tracked_entry& freed, const block_user& user) {
   lane* const last = stock_.lanes.find_last(user.name, user.context);
   lane& debtor = last != nullptr ? *last : stock_.unknown_lane(user.context);
   const std::lock_guard locked{debtor.lock};
   freed.uses.add(debtor.owe_fence());
 }
 
-void pool::park(tracked_block& freed) {
+void pool::park(tracked_entry& freed) {
   const block entry = freed.entry;
   stock_.parked.push_back({entry.range, entry.bytes(), freed.uses});
   stock_.untrack(entry);
@@ -179,7 +179,7 @@ void pool::use_on(const void* pointer, CUstream stream) {
   const pool_lock lock{stock_.lock};
   // So that a free on another thread, or in a capture, finds a lane to owe the fence.
   if (!captures) stock_.lane_of(id, stream);
-  tracked_block* const shared = stock_.track(address);
+  tracked_entry* const shared = stock_.track(address);
   if (shared == nullptr) throw std::invalid_argument{"use_on: " + not_a_block(address)};
   block_user user{stream_name{stream}, stock_.identity.context_of(stream), std::nullopt};
   if (const capture* const joined = captures ? join_capture(stream, user.context) : nullptr) {

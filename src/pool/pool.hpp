@@ -133,10 +133,10 @@ class pool : public std::enable_shared_from_this<pool> {
   void free_foreign(lane& own, lane_lock locked, std::uintptr_t address);
   void free_tracked(CUstream stream, std::uintptr_t address);
   void free_unordered(CUstream stream, std::uintptr_t address) noexcept;
-  bool free_into_capture(tracked_block& freed, CUstream stream);
-  void cover(tracked_block& freed, const block_user& user);
-  void cover_later(tracked_block& freed, const block_user& user);
-  void park(tracked_block& freed);
+  bool free_into_capture(tracked_entry& freed, CUstream stream);
+  void cover(tracked_entry& freed, const block_user& user);
+  void cover_later(tracked_entry& freed, const block_user& user);
+  void park(tracked_entry& freed);
   capture* join_capture(CUstream stream, CUcontext context);
 
   // declare.cpp

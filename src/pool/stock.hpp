@@ -36,7 +36,7 @@ struct block_user {
 
 /// A live block that is in no lane: its free must do more than one stream's fence, or its lane
 /// has been retired.
-struct tracked_block {
+struct tracked_entry {
   block entry;
   std::vector<block_user> other_users;
   hold uses;
@@ -142,8 +142,8 @@ class stock {
   void retire_lanes(bool all);
 
   /// Null unless `address` starts a live block. One that is in a lane is moved to `tracked`.
-  tracked_block* track(std::uintptr_t address);
-  tracked_block& track(const block& entry);
+  tracked_entry* track(std::uintptr_t address);
+  tracked_entry& track(const block& entry);
   void untrack(const block& entry) noexcept;
 
   [[nodiscard]] pool_usage usage();
@@ -155,7 +155,7 @@ class stock {
   footprint budget;
   lane_directory lanes;
   capture_list captures;
-  std::unordered_map<std::uintptr_t, tracked_block> tracked;
+  std::unordered_map<std::uintptr_t, tracked_entry> tracked;
   std::vector<parked_block> parked;
   const std::unique_ptr<backing> memory;
   page_mover* const mover;

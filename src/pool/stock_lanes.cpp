@@ -66,12 +66,12 @@ void stock::retire(lane& each, bool even_if_busy) {
   lanes.unbind(each);
 }
 
-tracked_block* stock::track(std::uintptr_t address) {
+tracked_entry* stock::track(std::uintptr_t address) {
   if (const auto found = tracked.find(address); found != tracked.end()) return &found->second;
   for (lane* each : lanes.bound()) {
     const std::lock_guard locked{each->lock};
     if (block* const live = each->find_live(address)) {
-      tracked_block& moved = track(*live);
+      tracked_entry& moved = track(*live);
       each->remove_live(*live);
       return &moved;
     }
@@ -79,8 +79,8 @@ tracked_block* stock::track(std::uintptr_t address) {
   return nullptr;
 }
 
-tracked_block& stock::track(const block& entry) {
-  tracked_block& added = tracked[entry.address()];
+tracked_entry& stock::track(const block& entry) {
+  tracked_entry& added = tracked[entry.address()];
   added.entry = entry;
   tracked_bytes_ += entry.requested();
   return added;

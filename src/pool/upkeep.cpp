@@ -115,7 +115,7 @@ void pool::close() {
   }
   // Any stream may still be working on a block that was never freed.
   while (!stock_.tracked.empty()) {
-    tracked_block& left = stock_.tracked.begin()->second;
+    tracked_entry& left = stock_.tracked.begin()->second;
     for (CUcontext context : contexts) cover_later(left, {stream_name{}, context, std::nullopt});
     park(left);
   }

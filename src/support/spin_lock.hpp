@@ -6,8 +6,25 @@
 
 namespace millpond {
 
-/// A lock that costs one atomic instruction where a mutex costs two. A waiter soon sleeps, since
-/// the holder may be in a slow driver call.
+/// One round of waiting. It soon sleeps, since the other thread may be in a slow driver call, or
+/// have lost its core.
+inline void back_off(unsigned round) noexcept {
+  constexpr unsigned spins = 256;
+  constexpr unsigned yields = 64;
+  if (round < spins) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+  } else if (round < spins + yields) {
+    std::this_thread::yield();
+  } else {
+    std::this_thread::sleep_for(std::chrono::microseconds{50});
+  }
+}
+
+/// A lock that costs one atomic instruction where a mutex costs two.
 class spin_lock {
  public:
   [[nodiscard]] bool try_lock() noexcept {
@@ -24,20 +41,8 @@ class spin_lock {
 
  private:
   [[gnu::noinline]] void wait() noexcept {
-    constexpr unsigned spins = 256;
-    constexpr unsigned yields = 64;
     for (unsigned round = 0; held_.load(std::memory_order_relaxed) || !try_lock(); ++round) {
-      if (round < spins) {
-#if defined(__x86_64__)
-        __builtin_ia32_pause();
-#elif defined(__aarch64__)
-        asm volatile("yield");
-#endif
-      } else if (round < spins + yields) {
-        std::this_thread::yield();
-      } else {
-        std::this_thread::sleep_for(std::chrono::microseconds{50});
-      }
+      back_off(round);
     }
   }
 

@@ -9,6 +9,5 @@ target_compile_definitions(driver_gpu_test PRIVATE MILLPOND_SUITE=real_driver)
 # has no precompiled headers, needs a command for each file, and checks a file once per command.
 if(CMAKE_DISABLE_PRECOMPILE_HEADERS)
   set_target_properties(driver_gpu_test PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-else()
-  set_target_properties(driver_test driver_gpu_test PROPERTIES UNITY_BUILD ON)
 endif()
+set_target_properties(driver_test driver_gpu_test PROPERTIES UNITY_BUILD ON)

@@ -33,10 +33,7 @@ millpond_add_test(pool_test LIBRARIES millpond_test_blocks SOURCES
 set_source_files_properties(per_thread_source.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # One translation unit instantiates GoogleTest's templates once, which halves the compile time.
-# The build for clang-tidy, which has no precompiled headers, needs a command for each file.
-if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
-  set_target_properties(model_test pool_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-endif()
+set_target_properties(model_test pool_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 foreach(which first second)
   set(plug_in millpond_test_${which}_plug_in)

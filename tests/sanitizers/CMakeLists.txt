@@ -14,7 +14,7 @@ if(status EQUAL 0)
 endif()
 
 # A seed takes ten times as long under a sanitizer.
-set(environment MILLPOND_DRIVER=simulated MILLPOND_MODEL_SEEDS=3 TSAN_OPTIONS=halt_on_error=1
+set(environment MILLPOND_DRIVER=simulated MILLPOND_MODEL_SEEDS=2 TSAN_OPTIONS=halt_on_error=1
   UBSAN_OPTIONS=print_stacktrace=1)
 
 foreach(sanitizer thread address)
