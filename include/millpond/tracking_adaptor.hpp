@@ -15,7 +15,7 @@ struct tracking_options {
   bool stack_traces = false;
 };
 
-struct tracked_block {
+struct live_block {
   void* pointer = nullptr;
   std::size_t bytes = 0;
   std::size_t alignment = 0;
@@ -36,7 +36,7 @@ class MILLPOND_EXPORT tracking_core : public adaptor_core {
                                              const tracking_options& options);
 
   [[nodiscard]] virtual std::size_t live_bytes() const noexcept = 0;
-  [[nodiscard]] virtual std::vector<tracked_block> live_blocks() = 0;
+  [[nodiscard]] virtual std::vector<live_block> live_blocks() = 0;
   [[nodiscard]] std::string report();
 };
 
@@ -60,9 +60,7 @@ class tracking_adaptor
   [[nodiscard]] std::size_t live_bytes() const noexcept { return this->core()->live_bytes(); }
 
   /// The oldest first.
-  [[nodiscard]] std::vector<tracked_block> live_blocks() const {
-    return this->core()->live_blocks();
-  }
+  [[nodiscard]] std::vector<live_block> live_blocks() const { return this->core()->live_blocks(); }
 
   /// `live_blocks()` for people; empty if there is none.
   [[nodiscard]] std::string report() const { return this->core()->report(); }

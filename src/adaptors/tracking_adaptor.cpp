@@ -85,7 +85,7 @@ class tracker final : public detail::tracking_core {
     return driver::closed() ? 0 : live_bytes_.load();
   }
 
-  [[nodiscard]] std::vector<tracked_block> live_blocks() override {
+  [[nodiscard]] std::vector<live_block> live_blocks() override {
     if (driver::closed()) return {};
     std::map<std::uint64_t, std::pair<const void*, record>> by_age;
     records_.for_each([&](const void* pointer, const record& made) {
@@ -94,7 +94,7 @@ class tracker final : public detail::tracking_core {
 
     // Looking a frame up scans its file's symbols, and most frames repeat.
     std::unordered_map<const void*, std::string> frames;
-    std::vector<tracked_block> blocks;
+    std::vector<live_block> blocks;
     blocks.reserve(by_age.size());
     for (const auto& [serial, entry] : by_age) {
       const auto& [pointer, made] = entry;
@@ -123,11 +123,11 @@ std::shared_ptr<detail::tracking_core> detail::tracking_core::make(
 }
 
 std::string detail::tracking_core::report() {
-  const std::vector<tracked_block> blocks = live_blocks();
+  const std::vector<live_block> blocks = live_blocks();
   if (blocks.empty()) return {};
   std::size_t bytes = 0;
   std::string lines;
-  for (const tracked_block& each : blocks) {
+  for (const live_block& each : blocks) {
     bytes += each.bytes;
     lines.append("  ").append(format_size(each.bytes)).append(" at ");
     lines.append(address_text(each.pointer)).append("\n");

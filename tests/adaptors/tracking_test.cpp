@@ -19,7 +19,7 @@ TEST_F(tracking, lists_what_was_not_freed_with_the_oldest_first) {
   void* const first = tracked.allocate(some_stream, 100);
   take_and_free(tracked, 200);
   void* const second = tracked.allocate_sync(300, 1024);
-  const std::vector<tracked_block> blocks = tracked.live_blocks();
+  const std::vector<live_block> blocks = tracked.live_blocks();
   ASSERT_EQ(blocks.size(), 2U);
   EXPECT_TRUE(blocks[0].pointer == first && blocks[0].stream == some_stream);
   EXPECT_TRUE(blocks[1].pointer == second && blocks[1].alignment == 1024 && !blocks[1].stream);
