@@ -140,7 +140,7 @@ class buffer {
   }
 
   /// Copies all of another buffer, after the earlier work of its stream and before the later.
-  /// Between the memory of two devices it goes through the host, and waits.
+  /// From the memory of another device it goes through the host, and waits.
   template <memory_access Other>
   void copy_from(const buffer<T, Other>& source, size_type offset = 0) {
     detail::check_range(offset, source.size_, size_);

@@ -54,7 +54,7 @@ class MILLPOND_EXPORT cache {
 template <memory_access Access = memory_access::device>
 class caching_pool : public resource_base<caching_pool<Access>, Access> {
  public:
-  /// Throws `std::invalid_argument` for an empty upstream.
+  /// Throws `std::invalid_argument` for an empty upstream, and one of another device than asked.
   explicit caching_pool(const any_resource<Access>& upstream,
                         const caching_pool_options& options = {})
       : cache_{detail::unwrap(upstream), options} {}

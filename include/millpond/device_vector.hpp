@@ -87,8 +87,9 @@ class device_vector : public thrust::device_vector<T, detail::vector_allocator<T
   device_vector(const device_vector& other, const allocator_type& where) : device_vector(where) {
     *this = other;
   }
+  // Were it explicit, `=` would pick the one for Thrust's vectors, which knows of no stream.
   template <class U>
-  explicit device_vector(const device_vector<U>& other)
+  device_vector(const device_vector<U>& other)  // NOLINT(google-explicit-constructor)
       : device_vector(other, other.get_allocator()) {}
   template <class U>
   device_vector(const device_vector<U>& other, const allocator_type& where) : device_vector(where) {

@@ -13,7 +13,8 @@ namespace millpond {
 
 /// A standard allocator over a resource whose memory the host can reach. Over a stream-ordered one
 /// it is bound to a stream, which must outlive it: blocks are freed on that stream, so a container
-/// may die or grow while copies queued there still use it.
+/// may die or grow while copies queued there still use it. A default-stream handle means that of
+/// the device which is current when the allocator is made.
 ///
 /// Allocators are equal when their resources and streams are. They follow their memory through
 /// moves and swaps.

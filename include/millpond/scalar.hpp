@@ -1,5 +1,7 @@
 #pragma once
 
+#include <type_traits>
+
 #include <millpond/buffer.hpp>
 
 namespace millpond {
@@ -14,6 +16,10 @@ class scalar {
   /// Uninitialised.
   explicit scalar(stream_ref stream) : element_{1, stream} {}
   scalar(stream_ref stream, const any_resource<>& resource) : element_{1, stream, resource} {}
+  /// A value needs a stream after it. Without these, a 0 would be taken for the stream.
+  explicit scalar(int) = delete;
+  template <class Resource, std::enable_if_t<detail::is_resource<Resource>, int> = 0>
+  scalar(int, const Resource&) = delete;
 
   scalar(const T& value, stream_ref stream) : scalar{stream} { set_value(value); }
   scalar(const T& value, stream_ref stream, const any_resource<>& resource)

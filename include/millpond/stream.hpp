@@ -17,8 +17,9 @@ class MILLPOND_EXPORT stream {
   stream(stream&& other) noexcept
       : handle_{std::exchange(other.handle_, nullptr)}, device_{other.device_} {}
   stream& operator=(stream&& other) noexcept {
-    std::swap(handle_, other.handle_);
-    std::swap(device_, other.device_);
+    stream taken{std::move(other)};
+    std::swap(handle_, taken.handle_);
+    std::swap(device_, taken.device_);
     return *this;
   }
   stream(const stream&) = delete;

@@ -105,7 +105,7 @@ void placement::copy_from(const placement& owner, void* target, const void* sour
     copy(target, source, bytes);
     return;
   }
-  if (device_ != owner.device_ && is_device_memory(*this) && is_device_memory(owner)) {
+  if (device_ != owner.device_ && is_device_memory(owner)) {
     copy_through_host(*this, target, owner, source, bytes);
     return;
   }

@@ -1,5 +1,8 @@
 #include <millpond/caching_pool.hpp>
 
+#include <stdexcept>
+#include <string>
+
 #include "driver/memory.hpp"
 #include "driver/scopes.hpp"
 #include "pool/chunk_backing.hpp"
@@ -47,7 +50,13 @@ class upstream_chunks final : public chunk_source {
 
 pool_settings settings_for(const erased_resource& upstream, const caching_pool_options& options) {
   const bool host_ordered = upstream.access() != memory_access::device;
-  std::optional<device_id> device = options.device ? options.device : upstream.device();
+  std::optional<device_id> device = upstream.device();
+  if (device && options.device && *device != *options.device) {
+    throw std::invalid_argument{"the option names device " +
+                                std::to_string(options.device->value()) +
+                                ", but the upstream is of " + std::to_string(device->value())};
+  }
+  if (!device) device = options.device;
   if (!device && !host_ordered) device = current_device();
   // An upstream can refuse at any size, so nothing tells when unfenced frees start to matter.
   return {.device = device,

@@ -17,6 +17,14 @@ namespace {
 using testing::Each;
 using testing::ElementsAre;
 
+// A literal 0 also converts to a stream, which would leave the value uninitialised.
+template <class... Rest>
+constexpr bool scalar_takes_zero_and = requires(Rest... rest) {
+  scalar<double>{0, rest...};
+};
+static_assert(!scalar_takes_zero_and<> && !scalar_takes_zero_and<device_pool>);
+static_assert(scalar_takes_zero_and<stream_ref> && scalar_takes_zero_and<stream_ref, device_pool>);
+
 using buffer_contents = container_test;
 
 TEST_F(buffer_contents, survive_reserve_resize_and_shrink) {
@@ -285,6 +293,11 @@ TEST_F(buffer_device, may_differ_from_that_of_its_source_without_peer_access) {
   EXPECT_TRUE(copy.to_host() == values);
 }
 
+TEST_F(buffer_device, may_differ_from_that_of_its_source_when_it_is_pinned) {
+  const pinned_buffer<int> copy{holding(numbers(100), far_stream), first};
+  EXPECT_EQ(copy.to_host(), numbers(100));
+}
+
 using buffer_lifetime = container_test;
 
 TEST_F(buffer_lifetime, keeps_its_resource_alive) {
@@ -344,6 +357,18 @@ TEST_F(buffer_lifetime, forked_child_drops_them_without_the_driver_and_cannot_al
   ASSERT_EQ(waitpid(child, &status, 0), child);
   EXPECT_EQ(status, 0);
   EXPECT_EQ(values->element(0), 5);
+}
+
+using owned_streams = container_test;
+
+TEST_F(owned_streams, move_assignment_destroys_the_old_one_and_empties_the_source) {
+  const std::size_t before = sim::live_objects().streams;
+  stream_handle moved = far_stream.get();
+  first = std::move(far_stream);
+  EXPECT_EQ(first.get(), moved);
+  EXPECT_EQ(first.device(), far);
+  EXPECT_EQ(far_stream.get(), nullptr);  // NOLINT(bugprone-use-after-move)
+  EXPECT_EQ(sim::live_objects().streams, before - 1);
 }
 
 using stream_pools = container_test;

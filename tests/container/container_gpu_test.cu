@@ -155,7 +155,8 @@ TEST_F(gpu_vector, works_with_thrusts_algorithms_and_vectors) {
   const thrust::device_vector<int> theirs = vector;
   vector.clear();
   vector = theirs;
-  const device_vector<double> widened{vector};
+  const device_vector<double> widened = vector;
+  EXPECT_EQ(widened.stream(), stream_ref{own});
   EXPECT_EQ(widened.to_host()[0], 11.0);
 
   thrust::device_vector<int, device_vector<int>::allocator_type>& base = vector;

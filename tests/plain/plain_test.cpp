@@ -290,6 +290,25 @@ TEST_F(plain, a_bound_container_may_die_while_its_copy_is_queued) {
   EXPECT_EQ(seen, "aabb");
 }
 
+TEST_F(plain, a_bound_allocator_keeps_its_meaning_of_the_default_streams) {
+  using allocator = host_allocator<char, pinned_pool>;
+  for (const stream_ref handle : {stream_ref::legacy(), stream_ref::per_thread()}) {
+    const pinned_pool pool{pinned_pool_options{4 * kib}};
+    const context_scope made_under{primary_context(second.value())};
+    allocator bound{pool, handle};
+    char* const block = bound.allocate(4 * kib);
+    sim::touch({handle.get(), second.value()}, block, 4 * kib, sim::access_kind::read);
+
+    const context_scope elsewhere{primary_context(first.value())};
+    EXPECT_TRUE(bound != allocator(pool, handle));
+    bound.deallocate(block, 4 * kib);
+    EXPECT_EQ(current_context(), primary_context(first.value()));
+    char* const again = bound.allocate(4 * kib);
+    sim::host_touch(again, 4 * kib);
+    bound.deallocate(again, 4 * kib);
+  }
+}
+
 TEST_F(plain, a_bound_allocator_follows_its_memory) {
   using allocator = host_allocator<int, any_resource<memory_access::host>>;
   const owned_stream other = make_stream();

@@ -144,6 +144,8 @@ TEST_F(caching, the_upstreams_device_is_current_in_its_calls_and_only_there) {
   EXPECT_EQ(current_context(), primary_context(0));
   EXPECT_EQ(caching_pool{cuda_resource{second}}.device(), second);
   EXPECT_EQ(caching_pool{upstream}.device(), device_id{0});
+  EXPECT_THROW((caching_pool{cuda_resource{}, {.limit = {}, .device = second}}),
+               std::invalid_argument);
 }
 
 TEST_F(caching, memory_that_the_host_can_reach_is_reused_only_after_its_work) {

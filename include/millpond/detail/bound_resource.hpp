@@ -4,6 +4,7 @@
 #include <optional>
 
 #include <millpond/detail/resource_traits.hpp>
+#include <millpond/device_guard.hpp>
 
 namespace millpond::detail {
 
@@ -20,7 +21,11 @@ class bound_resource {
 
  public:
   bound_resource(const Resource& resource, std::optional<stream_ref> stream)
-      : resource_{resource}, stream_{stream} {}
+      : resource_{resource}, stream_{stream} {
+    if (stream == stream_ref::legacy() || stream == stream_ref::per_thread()) {
+      device_ = current_device();
+    }
+  }
   // A container still uses an allocator that it has moved from.
   bound_resource(const bound_resource&) = default;
   bound_resource& operator=(const bound_resource&) = default;
@@ -32,7 +37,13 @@ class bound_resource {
 
   void deallocate(void* pointer, std::size_t bytes, std::size_t alignment) noexcept {
     if constexpr (is_stream_ordered<Resource>) {
-      resource_.deallocate(*stream_, pointer, bytes != 0 ? bytes : 1, alignment);
+      try {
+        std::optional<device_guard> guard;
+        if (device_ && !is_shut_down() && *device_ != current_device()) guard.emplace(*device_);
+        resource_.deallocate(*stream_, pointer, bytes != 0 ? bytes : 1, alignment);
+      } catch (...) {
+        report_exception(pointer);
+      }
     } else {
       resource_.deallocate_sync(pointer, bytes != 0 ? bytes : 1, alignment);
     }
@@ -42,13 +53,15 @@ class bound_resource {
   [[nodiscard]] std::optional<stream_ref> stream() const noexcept { return stream_; }
 
   friend bool operator==(const bound_resource& a, const bound_resource& b) noexcept {
-    return a.resource_ == b.resource_ && a.stream_ == b.stream_;
+    return a.resource_ == b.resource_ && a.stream_ == b.stream_ && a.device_ == b.device_;
   }
 
  private:
   Resource resource_;
   /// Set exactly for a stream-ordered resource.
   std::optional<stream_ref> stream_;
+  /// Whose stream a default-stream handle means.
+  std::optional<device_id> device_;
 };
 
 }  // namespace millpond::detail
