@@ -2,12 +2,6 @@ if(MILLPOND_SANITIZE)
   return()
 endif()
 
-add_library(millpond_test_names OBJECT names.cpp)
-millpond_target_defaults(millpond_test_names)
-target_include_directories(millpond_test_names PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(millpond_test_names PRIVATE millpond millpond_cuda_headers)
-target_compile_options(millpond_test_names PRIVATE -O0)
-
 find_program(MILLPOND_PYTHON python3)
 find_program(MILLPOND_GXX g++)
 find_program(MILLPOND_CLANGXX NAMES clang++ clang++-14)
