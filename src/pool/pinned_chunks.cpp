@@ -156,10 +156,15 @@ class pinned_chunks final : public chunk_source {
 
 std::shared_ptr<chunk_source> make_pinned_chunks() { return std::make_shared<pinned_chunks>(); }
 
-std::size_t host_bytes() noexcept {
+std::size_t host_bytes() {
   const long pages = sysconf(_SC_PHYS_PAGES);
   const long page_bytes = sysconf(_SC_PAGESIZE);
-  return pages > 0 && page_bytes > 0 ? static_cast<std::size_t>(pages * page_bytes) : unlimited;
+  const std::size_t physical =
+      pages > 0 && page_bytes > 0 ? static_cast<std::size_t>(pages * page_bytes) : unlimited;
+  // A container's limit. The file says "max" where there is none.
+  std::size_t allowed = 0;
+  return std::ifstream{"/sys/fs/cgroup/memory.max"} >> allowed ? std::min(allowed, physical)
+                                                               : physical;
 }
 
 }  // namespace millpond

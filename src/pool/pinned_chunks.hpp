@@ -10,7 +10,7 @@ namespace millpond {
 /// several times faster than `cuMemHostAlloc`; that call where registering doesn't work.
 [[nodiscard]] std::shared_ptr<chunk_source> make_pinned_chunks();
 
-/// The host's memory, or `unlimited` if that isn't known.
-[[nodiscard]] std::size_t host_bytes() noexcept;
+/// The host's memory or the container's share of it; or `unlimited` if that isn't known.
+[[nodiscard]] std::size_t host_bytes();
 
 }  // namespace millpond

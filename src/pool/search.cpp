@@ -11,6 +11,7 @@ namespace {
 constexpr std::size_t loan_bytes = 2 * mib;
 // A cache's blocks from this size on are most of its bytes, and few of its hits.
 constexpr std::size_t bulky_bytes = 192 * kib;
+constexpr std::size_t most_idle_host_bytes = 256 * mib;
 // Other threads can keep freeing, and taking what this one has waited for.
 constexpr int most_rounds = 4096;
 
@@ -68,6 +69,7 @@ search::result search::from_all_caches() {
   }
   std::vector<extent> runs = stock_.ranges.runs(large_bytes, usable(waits));
   if (result found = from_runs(runs)) return found;
+  if (stock_.host_ordered) release_outgrown_chunks();
   // The slack makes a few large pages, which save moving many small ones. With all that is missing
   // in the same step, a request that fails hasn't grown the pool.
   if (const std::size_t spare = slack(false); stock_.mover != nullptr && spare > 8 * mib) {
@@ -120,6 +122,14 @@ search::result search::instead_of_failing() {
     collect();
   }
   return std::nullopt;
+}
+
+// Requests that keep growing would otherwise leave a chunk of each size pinned.
+void search::release_outgrown_chunks() {
+  const std::size_t idle = stock_.ranges.free_bytes(owner_id::clean);
+  if (idle > std::max(2 * stock_.budget.peak_live(), most_idle_host_bytes)) {
+    stock_.memory->release(0, lock_);
+  }
 }
 
 search::result search::fit() {

@@ -48,6 +48,7 @@ class search {
   result build(page_mover::layout chosen);
   result take(extent place);
 
+  void release_outgrown_chunks();
   void flush_own();
   bool collect();
   void adopt_parked();

@@ -47,6 +47,16 @@ class pinned : public pool_test {
   }
 };
 
+TEST_F(pinned, ever_larger_requests_do_not_leave_a_chunk_of_each_size_pinned) {
+  pinned_pool pool;
+  const owned_stream stream = make_stream();
+  for (std::size_t bytes = 16 * mib; bytes <= 48 * mib; bytes += 2 * mib) {
+    pool.deallocate(stream, pool.allocate(stream, bytes), bytes);
+  }
+  // Together they are 544 MiB.
+  EXPECT_LE(pool.usage().peak_held_bytes, (256 + 48) * mib);
+}
+
 TEST_F(pinned, may_be_the_first_use_of_the_library) {
   in_fresh_process([] {
     pinned_pool pool;
