@@ -34,7 +34,6 @@ class hold {
   }
 
   [[nodiscard]] const std::vector<ticket>& tickets() const noexcept { return tickets_; }
-  [[nodiscard]] std::size_t graph_count() const noexcept { return graphs_.size(); }
 
   [[nodiscard]] bool has_live_graph() const noexcept {
     return !std::ranges::all_of(graphs_, [](const auto& gone) { return gone->load(); });
@@ -42,6 +41,8 @@ class hold {
   [[nodiscard]] bool is_recorded() const noexcept {
     return std::ranges::all_of(tickets_, &ticket::is_recorded);
   }
+  /// Whether waiting for its fences is all that it takes.
+  [[nodiscard]] bool can_be_awaited() const noexcept { return is_recorded() && !has_live_graph(); }
   [[nodiscard]] bool has_ended() const noexcept {
     return std::ranges::all_of(tickets_, &ticket::has_passed) && !has_live_graph();
   }

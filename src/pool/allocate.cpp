@@ -25,7 +25,7 @@ lane& pool::bind(CUstream stream, stream_id id) {
 }
 
 void* pool::allocate_idle(CUstream stream, std::size_t bytes, std::size_t alignment) {
-  if (bytes - 1 >= block::max_bytes || alignment > block::max_bytes || driver::closed()) {
+  if (must_refuse(bytes, alignment)) {
     return refuse(bytes, alignment);
   }
   const need wanted{bytes, alignment};

@@ -17,8 +17,7 @@ class pool : public std::enable_shared_from_this<pool> {
 
   /// A block for work queued on the stream from now on. Not for a host-ordered pool.
   [[gnu::always_inline]] void* allocate(CUstream stream, std::size_t bytes, std::size_t alignment) {
-    if (bytes - 1 >= block::max_bytes || alignment > block::max_bytes || driver::closed())
-        [[unlikely]] {
+    if (must_refuse(bytes, alignment)) [[unlikely]] {
       return refuse(bytes, alignment);
     }
     const need wanted{bytes, alignment};
@@ -94,6 +93,11 @@ class pool : public std::enable_shared_from_this<pool> {
 
  private:
   using lane_lock = std::unique_lock<spin_lock>;
+
+  /// Zero bytes too, which wraps.
+  static bool must_refuse(std::size_t bytes, std::size_t alignment) noexcept {
+    return bytes - 1 >= block::max_bytes || alignment > block::max_bytes || driver::closed();
+  }
 
   /// The stream's lane, locked; or null while the stream captures.
   [[gnu::always_inline]] lane* enter(CUstream stream, lane* guess) {

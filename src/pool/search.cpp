@@ -219,9 +219,8 @@ bool search::collect() {
 void search::adopt_parked() {
   if (!who_.can_wait) return;
   std::vector<parked_block>& parked = stock_.parked;
-  const auto adopted = std::ranges::partition(parked, [](const parked_block& block) {
-    return !block.uses.is_recorded() || block.uses.has_live_graph();
-  });
+  const auto adopted = std::ranges::partition(
+      parked, [](const parked_block& block) { return !block.uses.can_be_awaited(); });
   if (adopted.empty()) return;
   for (const parked_block& block : adopted) wait_for(block.uses);
 

@@ -127,7 +127,7 @@ bool stock::await_fence(pool_lock& held) {
     if (!each->fences.is_pending()) continue;
     std::size_t bytes = ranges.free_bytes(each->owner);
     for (const parked_block& block : parked) {
-      if (!block.uses.is_recorded() || block.uses.has_live_graph()) continue;
+      if (!block.uses.can_be_awaited()) continue;
       for (const ticket& use : block.uses.tickets()) {
         if (use.fences == &each->fences && !use.has_passed()) bytes += block.bytes;
       }

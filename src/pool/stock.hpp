@@ -144,6 +144,8 @@ class stock {
   /// Null unless `address` starts a live block. One that is in a lane is moved to `tracked`.
   tracked_entry* track(std::uintptr_t address);
   tracked_entry& track(const block& entry);
+  /// Moves all of a locked lane's live blocks there.
+  void track_all(lane& locked);
   void untrack(const block& entry) noexcept;
 
   [[nodiscard]] pool_usage usage();

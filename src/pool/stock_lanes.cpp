@@ -56,10 +56,7 @@ void stock::retire(lane& each, bool even_if_busy) {
 
   flush(each);
   ranges.clean_up(each.owner, each.fences.passed());
-  for (const block& live : each.list_live()) {
-    track(live);
-    each.remove_live(*each.find_live(live.address()));
-  }
+  track_all(each);
   each.shrink();
   lanes_live_bytes_ -= std::exchange(each.reported_bytes, 0);
   set_young(each, true);
@@ -84,6 +81,13 @@ tracked_entry& stock::track(const block& entry) {
   added.entry = entry;
   tracked_bytes_ += entry.requested();
   return added;
+}
+
+void stock::track_all(lane& locked) {
+  for (const block& live : locked.list_live()) {
+    track(live);
+    locked.remove_live(*locked.find_live(live.address()));
+  }
 }
 
 void stock::untrack(const block& entry) noexcept {

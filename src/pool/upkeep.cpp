@@ -108,10 +108,7 @@ void pool::close() {
     each->declarations = 0;
     update_trust(*each);
     const std::lock_guard locked{each->lock};
-    for (const block& live : each->list_live()) {
-      stock_.track(live);
-      each->remove_live(*each->find_live(live.address()));
-    }
+    stock_.track_all(*each);
   }
   // Any stream may still be working on a block that was never freed.
   while (!stock_.tracked.empty()) {
