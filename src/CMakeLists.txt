@@ -50,6 +50,7 @@ add_library(millpond SHARED
   resource/default_resource.cpp
   resource/defaults.cpp
   resource/device_pool.cpp
+  resource/framework.cpp
   resource/pinned_pool.cpp
   resource/pool_options.cpp
   support/errors.cpp

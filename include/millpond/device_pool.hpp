@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include <millpond/detail/export.hpp>
@@ -13,6 +14,9 @@
 #include <millpond/stream_ref.hpp>
 
 namespace millpond {
+namespace detail {
+struct pool_access;
+}
 
 /// A promise made to a pool, which holds until this object is destroyed or `end` is called.
 /// It doesn't keep the pool alive.
@@ -64,6 +68,10 @@ class MILLPOND_EXPORT device_pool : public resource_base<device_pool> {
   /// Starts `peak_held_bytes` again from what is held now.
   void reset_peak();
 
+  /// Replaces the limit; empty lifts it. Idle pages above it go back, for which the call may wait.
+  /// Live blocks stay, so the pool can go on holding more, but it doesn't grow.
+  void set_limit(std::optional<std::size_t> limit);
+
   /// Grows the pool until it holds `bytes`. Throws `out_of_memory`.
   void reserve(std::size_t bytes);
 
@@ -98,6 +106,7 @@ class MILLPOND_EXPORT device_pool : public resource_base<device_pool> {
 
  private:
   friend class resource_access;
+  friend struct detail::pool_access;
   void* do_allocate(stream_ref stream, std::size_t bytes, std::size_t alignment);
   void do_deallocate(stream_ref stream, void* pointer, std::size_t bytes,
                      std::size_t alignment) noexcept;

@@ -94,6 +94,9 @@ class MILLPOND_EXPORT statistics_scope {
   statistics_scope(const statistics_adaptor<Access>& adaptor, std::string name,
                    counted_threads threads = counted_threads::all)
       : statistics_scope{adaptor.core(), std::move(name), threads} {}
+  /// Counts the blocks of every `device_pool`, `cuda_resource`, `async_resource` and
+  /// `managed_resource` in the process, by the sizes given to them. It needs no GPU.
+  explicit statistics_scope(std::string name = {}, counted_threads threads = counted_threads::all);
   statistics_scope(const statistics_scope&) = delete;
   statistics_scope& operator=(const statistics_scope&) = delete;
   ~statistics_scope();
@@ -108,5 +111,9 @@ class MILLPOND_EXPORT statistics_scope {
   struct state;
   std::unique_ptr<state> state_;
 };
+
+/// An adaptor's `scopes()` and `report()`, for the scopes that count the whole process.
+[[nodiscard]] MILLPOND_EXPORT std::vector<scope_summary> process_scopes();
+[[nodiscard]] MILLPOND_EXPORT std::string process_report();
 
 }  // namespace millpond

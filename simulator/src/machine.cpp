@@ -197,16 +197,16 @@ mapping_table::iterator machine::mapping_at(std::uintptr_t address) {
 
 void machine::check(const operation& queued, const context& from, const access_record& record,
                     const vector_clock& clock) {
-  const context* user = &from;
-  if (queued.needs_no_rights) {
-    const auto at = mapping_at(queued.target.address);
-    if (at != mappings.end()) user = at->second.home_device().primary;
-  }
+  const auto user = [&](std::uintptr_t address) -> const context* {
+    const auto at = queued.needs_no_rights ? mapping_at(address) : mappings.end();
+    return at != mappings.end() ? at->second.home_device().primary : &from;
+  };
   if (queued.source && !is_pageable(*this, *queued.source)) {
-    check({*queued.source, queued.target.bytes, access_kind::read}, user, record, clock);
+    check({*queued.source, queued.target.bytes, access_kind::read}, user(*queued.source), record,
+          clock);
   }
   if (!queued.source || !is_pageable(*this, queued.target.address)) {
-    check(queued.target, user, record, clock);
+    check(queued.target, user(queued.target.address), record, clock);
   }
 }
 

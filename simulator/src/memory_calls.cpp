@@ -1,6 +1,7 @@
 // Entry points for `cuMemAlloc` memory and virtual memory management.
 
 #include <algorithm>
+#include <cstring>
 #include <iterator>
 #include <span>
 
@@ -69,6 +70,16 @@ CUresult mem_alloc(call& sim, CUdeviceptr* address, std::size_t bytes) {
   mapped.made_by = origin::allocation;
   mapped.allocated_in = &home;
   *address = *start;
+  return CUDA_SUCCESS;
+}
+
+// The handle holds the address. No other process can open it.
+CUresult ipc_get_mem_handle(call& sim, CUipcMemHandle* handle, CUdeviceptr address) {
+  sim.current_context();
+  const auto at = sim->mapping_at(address);
+  require(at != sim->mappings.end() && at->second.made_by == origin::allocation);
+  *handle = {};
+  std::memcpy(handle->reserved, &at->first, sizeof at->first);
   return CUDA_SUCCESS;
 }
 
@@ -181,6 +192,7 @@ CUresult mem_set_access(call& sim, CUdeviceptr address, std::size_t bytes,
 void add_memory_calls(entry_table& table) {
   add<mem_get_info>(table, "cuMemGetInfo");
   add<mem_alloc>(table, "cuMemAlloc");
+  add<ipc_get_mem_handle>(table, "cuIpcGetMemHandle");
   add<mem_free>(table, "cuMemFree");
   add<mem_get_granularity>(table, "cuMemGetAllocationGranularity");
   add<mem_address_reserve>(table, "cuMemAddressReserve");

@@ -157,7 +157,7 @@ struct operation {
   memory_access target;
   std::optional<std::uintptr_t> source = std::nullopt;
   std::optional<std::byte> fill = std::nullopt;
-  /// An allocation or a free, which a stream of any device may make.
+  /// An allocation, a free or a peer copy, which a stream of any device may make.
   bool needs_no_rights = false;
 };
 

@@ -101,6 +101,16 @@ CUresult memcpy_async(call& sim, CUdeviceptr target, CUdeviceptr source, std::si
   return CUDA_SUCCESS;
 }
 
+CUresult memcpy_peer_async(call& sim, CUdeviceptr target, CUcontext /*target_context*/,
+                           CUdeviceptr source, CUcontext /*source_context*/, std::size_t bytes,
+                           CUstream handle) {
+  stream& queue = sim.find_stream(handle);
+  if (bytes == 0) return CUDA_SUCCESS;
+  require(!is_pageable(*sim, target) && !is_pageable(*sim, source));
+  sim->submit(queue, {{target, bytes, access_kind::write}, source, std::nullopt, true});
+  return CUDA_SUCCESS;
+}
+
 CUresult memset_async(call& sim, CUdeviceptr address, unsigned char value, std::size_t bytes,
                       CUstream handle) {
   stream& queue = sim.find_stream(handle);
@@ -136,6 +146,7 @@ effect plan_transfer(machine& sim, const operation& work, bool staged) {
 
 void add_transfer_calls(entry_table& table) {
   add<memcpy_async>(table, "cuMemcpyAsync");
+  add<memcpy_peer_async>(table, "cuMemcpyPeerAsync");
   add<memset_async>(table, "cuMemsetD8Async");
 }
 

@@ -8,6 +8,7 @@
 #include <millpond/statistics_adaptor.hpp>
 
 #include "adaptors/meter.hpp"
+#include "adaptors/process_meter.hpp"
 #include "driver/driver.hpp"
 #include "trace/printable.hpp"
 
@@ -52,6 +53,10 @@ class statistics final : public detail::statistics_core {
                   std::size_t alignment) noexcept override {
     meter_.count_free(bytes);
     way.deallocate(*upstream(), pointer, bytes, alignment);
+  }
+
+  void count(std::size_t bytes, bool allocation) noexcept {
+    allocation ? meter_.count_allocation(bytes) : meter_.count_free(bytes);
   }
 
   counter_pair top() noexcept override { return read(top_); }
@@ -133,12 +138,28 @@ class statistics final : public detail::statistics_core {
   std::map<std::pair<std::string, counted_threads>, row> rows_;
 };
 
+// It has no upstream, and is never destroyed: a global's destructor may still free.
+const std::shared_ptr<statistics>& of_process() {
+  static const auto* const made = new std::shared_ptr{std::make_shared<statistics>(nullptr)};
+  return *made;
+}
+
 std::string signed_size(std::int64_t bytes) {
   const auto bits = static_cast<std::uint64_t>(bytes);
   return bytes < 0 ? std::string{"-"}.append(format_size(0 - bits)) : format_size(bits);
 }
 
 }  // namespace
+
+constinit std::atomic<std::size_t> process_meter::open_scopes{0};
+
+void process_meter::count(std::size_t bytes, bool allocation) noexcept {
+  of_process()->count(bytes, allocation);
+}
+
+std::vector<scope_summary> process_scopes() { return of_process()->scopes(); }
+
+std::string process_report() { return of_process()->report(); }
 
 std::shared_ptr<detail::statistics_core> detail::statistics_core::make(
     const shared_resource& upstream) {
@@ -186,7 +207,13 @@ statistics_scope::statistics_scope(const std::shared_ptr<detail::statistics_core
   state_->own_row = state_->owner->open_scope(state_->figures, std::move(name), threads);
 }
 
+statistics_scope::statistics_scope(std::string name, counted_threads threads)
+    : statistics_scope{of_process(), std::move(name), threads} {
+  ++process_meter::open_scopes;
+}
+
 statistics_scope::~statistics_scope() {
+  if (state_->owner->upstream() == nullptr) --process_meter::open_scopes;
   state_->owner->end_scope(state_->figures, state_->own_row);
 }
 

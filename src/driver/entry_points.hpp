@@ -35,6 +35,8 @@
   X(mem_unmap, MemUnmap, 10020)                                    \
   X(mem_set_access, MemSetAccess, 10020)                           \
   X(memcpy_async, MemcpyAsync, 4000)                               \
+  X(memcpy_peer_async, MemcpyPeerAsync, 4000)                      \
+  X(ipc_get_mem_handle, IpcGetMemHandle, 4010)                     \
   X(memset_async, MemsetD8Async, 3020)                             \
   X(mem_host_alloc, MemHostAlloc, 2020)                            \
   X(mem_free_host, MemFreeHost, 2000)                              \

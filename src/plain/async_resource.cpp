@@ -4,6 +4,7 @@
 #include <string>
 #include <utility>
 
+#include "adaptors/process_meter.hpp"
 #include "driver/device.hpp"
 #include "driver/memory_pool.hpp"
 #include "driver/scopes.hpp"
@@ -77,16 +78,17 @@ void* async_resource::do_allocate(stream_ref stream, std::size_t bytes, std::siz
     if (bytes > device_bytes_) {
       throw driver::refusal{"the device has less memory than that"};
     }
-    return pooled_blocks().allocate(
+    void* const block = pooled_blocks().allocate(
         bytes, alignment, {.owner = pool_.get(), .in_graph = driver::is_capturing(handle)},
         [&](std::size_t padded) { return driver::allocate_async(pool_.get(), padded, handle); },
         [&](const plain::allocation& made) { driver::deallocate_async(made.address, handle); });
+    return process_meter::allocated(block, bytes);
   } catch (const driver::refusal& refused) {
     plain::throw_out_of_memory(out_of_memory_reason::device_full, bytes, device_, refused.what());
   }
 }
 
-void async_resource::do_deallocate(stream_ref stream, void* pointer, std::size_t /*bytes*/,
+void async_resource::do_deallocate(stream_ref stream, void* pointer, std::size_t bytes,
                                    std::size_t /*alignment*/) noexcept {
   if (driver::closed()) return;
   try {
@@ -100,6 +102,7 @@ void async_resource::do_deallocate(stream_ref stream, void* pointer, std::size_t
                          "a graph can't free a block that the driver's pool gave outside a "
                          "capture, so the block is kept"};
       }
+      process_meter::freed(pointer, bytes);
       driver::deallocate_async(made->address, stream.get());
     } catch (...) {
       pooled_blocks().insert(pointer, *made);

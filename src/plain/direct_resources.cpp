@@ -7,6 +7,7 @@
 #include <millpond/cuda_resource.hpp>
 #include <millpond/managed_resource.hpp>
 
+#include "adaptors/process_meter.hpp"
 #include "driver/device.hpp"
 #include "driver/managed_memory.hpp"
 #include "driver/scopes.hpp"
@@ -28,19 +29,22 @@ class direct_memory {
     release_behind_dead_graphs();
     try {
       const driver::call_scope scope{context};
-      return live_.allocate(bytes, alignment, {.owner = context, .context = context}, acquire_,
-                            release);
+      return process_meter::allocated(
+          live_.allocate(bytes, alignment, {.owner = context, .context = context}, acquire_,
+                         release),
+          bytes);
     } catch (const driver::refusal& refused) {
       plain::throw_out_of_memory(out_of_memory_reason::device_full, bytes, device, refused.what());
     }
   }
 
   /// A null `stream` is a synchronous free.
-  void deallocate(device_id device, CUstream stream, void* block) noexcept {
+  void deallocate(device_id device, CUstream stream, void* block, std::size_t bytes) noexcept {
     if (driver::closed()) return;
     try {
       const auto made = live_.take(block, driver::primary_context(device));
       if (!made) return;
+      process_meter::freed(block, bytes);
       if (stream == nullptr || wait_or_defer(stream, *made)) release(*made);
       release_behind_dead_graphs();
     } catch (...) {
@@ -117,14 +121,14 @@ void* cuda_resource::do_allocate_sync(std::size_t bytes, std::size_t alignment) 
   return device_memory().allocate(device_, bytes, alignment);
 }
 
-void cuda_resource::do_deallocate(stream_ref stream, void* pointer, std::size_t /*bytes*/,
+void cuda_resource::do_deallocate(stream_ref stream, void* pointer, std::size_t bytes,
                                   std::size_t /*alignment*/) noexcept {
-  device_memory().deallocate(device_, stream.get(), pointer);
+  device_memory().deallocate(device_, stream.get(), pointer, bytes);
 }
 
-void cuda_resource::do_deallocate_sync(void* pointer, std::size_t /*bytes*/,
+void cuda_resource::do_deallocate_sync(void* pointer, std::size_t bytes,
                                        std::size_t /*alignment*/) noexcept {
-  device_memory().deallocate(device_, nullptr, pointer);
+  device_memory().deallocate(device_, nullptr, pointer, bytes);
 }
 
 managed_resource::managed_resource(device_id device) : device_{device} {
@@ -139,14 +143,14 @@ void* managed_resource::do_allocate_sync(std::size_t bytes, std::size_t alignmen
   return managed_memory().allocate(device_, bytes, alignment);
 }
 
-void managed_resource::do_deallocate(stream_ref stream, void* pointer, std::size_t /*bytes*/,
+void managed_resource::do_deallocate(stream_ref stream, void* pointer, std::size_t bytes,
                                      std::size_t /*alignment*/) noexcept {
-  managed_memory().deallocate(device_, stream.get(), pointer);
+  managed_memory().deallocate(device_, stream.get(), pointer, bytes);
 }
 
-void managed_resource::do_deallocate_sync(void* pointer, std::size_t /*bytes*/,
+void managed_resource::do_deallocate_sync(void* pointer, std::size_t bytes,
                                           std::size_t /*alignment*/) noexcept {
-  managed_memory().deallocate(device_, nullptr, pointer);
+  managed_memory().deallocate(device_, nullptr, pointer, bytes);
 }
 
 }  // namespace millpond

@@ -28,11 +28,19 @@ constexpr std::size_t most_unfenced_blocks = 64;
 }  // namespace
 
 footprint::footprint(const footprint_bounds& bounds)
-    : bounds_{bounds},
-      capacity_{
-          std::min(bounds.limit.value_or(unlimited), surplus(bounds.total_bytes, bounds.headroom))},
-      available_{bounds.total_bytes} {
+    : bounds_{bounds}, available_{bounds.total_bytes} {
+  set_limit(bounds.limit);
+}
+
+void footprint::set_limit(std::optional<std::size_t> limit) noexcept {
+  bounds_.limit = limit;
+  capacity_ = std::min(limit.value_or(unlimited), surplus(bounds_.total_bytes, bounds_.headroom));
   share_out();
+}
+
+void footprint::reset_peak_held() noexcept {
+  for (counter& each : taken_.bytes) each.peak = each.value;
+  for (counter& each : taken_.pages) each.peak = each.value;
 }
 
 std::size_t footprint::slack(std::size_t live, bool with_reserve) const noexcept {
@@ -68,8 +76,10 @@ void footprint::add_page(zone where, std::size_t bytes) noexcept {
   held_[index(where)] += bytes;
   largest_page_[index(where)] = std::max(largest_page_[index(where)], bytes);
   available_ = surplus(available_, bytes);
-  peak_held_ = std::max(peak_held_, held());
-  ++pages_created_;
+  for (const std::size_t column : {std::size_t{0}, 1 + index(where)}) {
+    taken_.bytes[column] += static_cast<std::int64_t>(bytes);
+    taken_.pages[column] += 1;
+  }
   share_out();
 }
 
@@ -77,6 +87,10 @@ void footprint::remove_page(zone where, std::size_t bytes) noexcept {
   held_[index(where)] -= bytes;
   largest_page_[index(where)] = std::min(largest_page_[index(where)], held(where));
   available_ += std::min(bytes, unlimited - available_);
+  for (const std::size_t column : {std::size_t{0}, 1 + index(where)}) {
+    taken_.bytes[column] -= static_cast<std::int64_t>(bytes);
+    taken_.pages[column] -= 1;
+  }
   share_out();
 }
 

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include <millpond/detail/page_counters.hpp>
 #include <millpond/errors.hpp>
 
 #include "heap/range.hpp"
@@ -57,9 +58,14 @@ class footprint {
   [[nodiscard]] std::size_t capacity() const noexcept { return capacity_; }
   [[nodiscard]] std::size_t held() const noexcept { return held_[0] + held_[1]; }
   [[nodiscard]] std::size_t held(zone where) const noexcept { return held_[index(where)]; }
-  [[nodiscard]] std::size_t peak_held() const noexcept { return peak_held_; }
+  [[nodiscard]] const detail::page_counters& taken() const noexcept { return taken_; }
+  [[nodiscard]] std::size_t peak_held() const noexcept {
+    return static_cast<std::size_t>(taken_.bytes[0].peak);
+  }
   [[nodiscard]] std::size_t peak_live() const noexcept { return peak_live_; }
-  [[nodiscard]] std::uint64_t pages_created() const noexcept { return pages_created_; }
+  [[nodiscard]] std::uint64_t pages_created() const noexcept {
+    return static_cast<std::uint64_t>(taken_.pages[0].total);
+  }
   [[nodiscard]] std::uint64_t pages_moved() const noexcept { return pages_moved_; }
 
   /// How far the pool may grow freely, if `live` bytes are about to be in use. The last part of
@@ -100,7 +106,8 @@ class footprint {
   /// The lanes that may leave frees unfenced.
   void set_sharers(std::size_t lanes) noexcept;
 
-  void reset_peak_held() noexcept { peak_held_ = held(); }
+  void set_limit(std::optional<std::size_t> limit) noexcept;
+  void reset_peak_held() noexcept;
   /// After a trim, the past no longer justifies any slack.
   void start_over(std::size_t live) noexcept;
 
@@ -112,13 +119,12 @@ class footprint {
 
   allowance allowance_;
   footprint_bounds bounds_;
-  std::size_t capacity_;
+  std::size_t capacity_ = 0;
   std::array<std::size_t, 2> held_{};
   std::array<std::size_t, 2> largest_page_{};
   std::size_t promised_ = 0;
   /// What the source had left when it was last asked, less what was taken since.
   std::size_t available_;
-  std::size_t peak_held_ = 0;
   std::size_t peak_live_ = 0;
   bool rivalry_ = false;
   std::size_t sharers_ = 0;
@@ -128,7 +134,7 @@ class footprint {
   /// forgotten.
   std::size_t contention_ = 0;
   std::size_t contended_bytes_ = 0;
-  std::uint64_t pages_created_ = 0;
+  detail::page_counters taken_;
   std::uint64_t pages_moved_ = 0;
 };
 

@@ -66,7 +66,9 @@ class pool : public std::enable_shared_from_this<pool> {
 
   [[nodiscard]] const std::optional<device_id>& device() const noexcept { return device_; }
   [[nodiscard]] pool_usage usage();
+  [[nodiscard]] detail::page_counters pages();
   void reset_peak();
+  void set_limit(std::optional<std::size_t> limit);
   void reserve(std::size_t bytes);
   /// Only for a pool of a device.
   void enable_peer_access(device_id peer);

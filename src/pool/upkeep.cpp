@@ -13,6 +13,21 @@ pool_usage pool::usage() {
   return stock_.usage();
 }
 
+detail::page_counters pool::pages() {
+  driver::require_open();
+  const pool_lock lock{stock_.lock};
+  return stock_.budget.taken();
+}
+
+void pool::set_limit(std::optional<std::size_t> limit) {
+  driver::require_open();
+  {
+    const pool_lock lock{stock_.lock};
+    stock_.budget.set_limit(limit);
+  }
+  if (limit) trim(*limit, effort::await_fences);
+}
+
 void pool::reset_peak() {
   driver::require_open();
   const pool_lock lock{stock_.lock};

@@ -1,8 +1,11 @@
+#include <atomic>
 #include <cstdlib>
 #include <stdexcept>
 
+#include <millpond/detail/framework.hpp>
 #include <millpond/device_pool.hpp>
 
+#include "adaptors/process_meter.hpp"
 #include "driver/device.hpp"
 #include "pool/chunk_backing.hpp"
 #include "pool/mapped_backing.hpp"
@@ -53,10 +56,14 @@ open_pool open(device_id device, const pool_options& options) {
 
 struct device_pool::state {
   state(device_id device, const pool_options& resolved)
-      : core{open(device, resolved)}, options{resolved} {}
+      : core{open(device, resolved)},
+        options{resolved},
+        limit{resolved.limit.value_or(unlimited)} {}
 
   open_pool core;
-  pool_options options;
+  const pool_options options;
+  /// The one in effect, for reading without a lock.
+  std::atomic<std::size_t> limit;
 };
 
 device_pool::device_pool(device_id device, const pool_options& options)
@@ -64,7 +71,22 @@ device_pool::device_pool(device_id device, const pool_options& options)
 
 device_id device_pool::device() const noexcept { return *state_->core->device(); }
 
-pool_options device_pool::options() const noexcept { return state_->options; }
+pool_options device_pool::options() const noexcept {
+  pool_options options = state_->options;
+  const std::size_t limit = state_->limit;
+  options.limit = limit != unlimited ? std::optional{limit} : std::nullopt;
+  return options;
+}
+
+void device_pool::set_limit(std::optional<std::size_t> limit) {
+  driver::require_open();
+  state_->limit = limit.value_or(unlimited);
+  state_->core->set_limit(limit);
+}
+
+detail::page_counters detail::pool_access::pages(const device_pool& pool) {
+  return pool.state_->core->pages();
+}
 
 pool_usage device_pool::usage() const { return state_->core->usage(); }
 
@@ -89,16 +111,18 @@ declaration device_pool::announce_capture() {
 void device_pool::enable_peer_access(device_id peer) { state_->core->enable_peer_access(peer); }
 
 void* device_pool::do_allocate(stream_ref stream, std::size_t bytes, std::size_t alignment) {
-  return state_->core->allocate(stream.get(), bytes, alignment);
+  return process_meter::allocated(state_->core->allocate(stream.get(), bytes, alignment), bytes);
 }
 
-void device_pool::do_deallocate(stream_ref stream, void* pointer, std::size_t /*bytes*/,
+void device_pool::do_deallocate(stream_ref stream, void* pointer, std::size_t bytes,
                                 std::size_t /*alignment*/) noexcept {
+  process_meter::freed(pointer, bytes);
   state_->core->deallocate(stream.get(), pointer);
 }
 
 void* device_pool::do_allocate_sync(std::size_t bytes, std::size_t alignment) {
-  return state_->core->allocate_idle(CU_STREAM_LEGACY, bytes, alignment);
+  return process_meter::allocated(state_->core->allocate_idle(CU_STREAM_LEGACY, bytes, alignment),
+                                  bytes);
 }
 
 }  // namespace millpond

@@ -23,6 +23,7 @@ millpond_add_test(pool_test LIBRARIES millpond_test_blocks SOURCES
   fault_test.cpp
   fixture.cpp
   footprint_test.cpp
+  framework_test.cpp
   graph_memory_test.cpp
   lifetime_test.cpp
   per_thread_source.cpp

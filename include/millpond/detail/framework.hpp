@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include <millpond/any_resource.hpp>
+#include <millpond/detail/export.hpp>
+#include <millpond/detail/page_counters.hpp>
+#include <millpond/device_pool.hpp>
+
+// What a framework's plug-in needs of the pools and of CUDA. Each works under any current device.
+namespace millpond::detail {
+
+struct MILLPOND_EXPORT pool_access {
+  /// Unlike `usage`, it takes constant time and asks the driver nothing.
+  [[nodiscard]] static page_counters pages(const device_pool& pool);
+};
+
+/// The pool whose blocks the resource hands out, itself or through adaptors; else null. It lives
+/// as long as the resource.
+[[nodiscard]] MILLPOND_EXPORT device_pool* pool_under(const any_resource<>& resource) noexcept;
+
+/// Unlike its handle, no other stream ever has a stream's id. Empty while it captures.
+[[nodiscard]] MILLPOND_EXPORT std::optional<std::uint64_t> id_of_stream(device_id device,
+                                                                        stream_ref stream);
+
+/// Waits for all work on the device, which ruins every capture on it.
+MILLPOND_EXPORT void synchronize_device(device_id device);
+
+/// Works for mapped pages without peer access too. The stream is one of the current device.
+MILLPOND_EXPORT void copy_between_devices(void* target, device_id target_device, const void* source,
+                                          device_id source_device, std::size_t bytes,
+                                          stream_ref stream);
+
+/// A `cudaIpcMemHandle_t`, and a place in the memory that it opens.
+struct shared_block {
+  std::array<char, 64> handle{};
+  std::size_t offset = 0;
+};
+
+/// Throws `std::invalid_argument`, naming the backend to use, for memory that legacy IPC refuses.
+[[nodiscard]] MILLPOND_EXPORT shared_block share_block(device_id device, const void* pointer);
+
+}  // namespace millpond::detail

@@ -1,0 +1,63 @@
+#include <millpond/detail/framework.hpp>
+
+#include <millpond/limit_adaptor.hpp>
+#include <millpond/out_of_memory_adaptor.hpp>
+#include <millpond/prefetch_adaptor.hpp>
+#include <millpond/statistics_adaptor.hpp>
+#include <millpond/tracking_adaptor.hpp>
+
+#include "driver/device.hpp"
+#include "driver/scopes.hpp"
+#include "driver/sharing.hpp"
+#include "order/stream_identity.hpp"
+
+namespace millpond::detail {
+namespace {
+
+template <template <memory_access> class... Adaptors>
+any_resource<> upstream_among(const any_resource<>& resource) noexcept {
+  any_resource<> upstream;
+  const auto look = [&](const auto* adaptor) {
+    if (adaptor != nullptr) upstream = adaptor->get_upstream_resource();
+  };
+  (look(resource.target<Adaptors<memory_access::device>>()), ...);
+  return upstream;
+}
+
+}  // namespace
+
+device_pool* pool_under(const any_resource<>& resource) noexcept {
+  if (!resource) return nullptr;
+  if (auto* const pool = resource.target<device_pool>()) return pool;
+  return pool_under(upstream_among<limit_adaptor, out_of_memory_adaptor, prefetch_adaptor,
+                                   statistics_adaptor, tracking_adaptor>(resource));
+}
+
+std::optional<std::uint64_t> id_of_stream(device_id device, stream_ref stream) {
+  const stream_id id = stream_identity{driver::primary_context(device)}.id_of(stream.get());
+  if (id == stream_id::none) return std::nullopt;
+  return static_cast<std::uint64_t>(id);
+}
+
+void synchronize_device(device_id device) { driver::synchronize(driver::primary_context(device)); }
+
+void copy_between_devices(void* target, device_id target_device, const void* source,
+                          device_id source_device, std::size_t bytes, stream_ref stream) {
+  driver::copy_peer_async(target, driver::primary_context(target_device), source,
+                          driver::primary_context(source_device), bytes, stream.get());
+}
+
+shared_block share_block(device_id device, const void* pointer) {
+  const driver::call_scope scope{driver::primary_context(device)};
+  const auto address = reinterpret_cast<std::uintptr_t>(pointer);
+  const std::uintptr_t start = driver::start_of_allocation(address);
+  const auto handle = driver::ipc_handle_of(start);
+  if (!handle) {
+    throw std::invalid_argument{
+        "this memory can't be shared with another process, since CUDA's IPC needs cuMemAlloc. "
+        "Start the program that shares it with MILLPOND_CONF=backend:chunks"};
+  }
+  return {*handle, address - start};
+}
+
+}  // namespace millpond::detail
