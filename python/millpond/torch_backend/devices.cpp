@@ -1,0 +1,176 @@
+// What concerns a device's pool as a whole.
+
+#include <algorithm>
+
+#include <c10/util/ScopeExit.h>
+
+#include <millpond/default_resource.hpp>
+#include <millpond/detail/framework.hpp>
+
+#include "backend.hpp"
+
+namespace millpond::torch {
+
+any_resource<> backend::resource_of(DeviceIndex device) {
+  device_state& state = devices_[device];
+  if (!state.used.load(std::memory_order_acquire)) [[unlikely]] {
+    start(device);
+  }
+  any_resource<> resource = get_default_resource(device_id{device});
+  if (state.has_settings.load(std::memory_order_relaxed)) apply_settings(device, resource);
+  return resource;
+}
+
+void backend::start(DeviceIndex device) {
+  // Programs allocate a tensor in order to start the context, and make it current.
+  native_.getMemoryInfo(device);
+  // PyTorch's own settings can give a fraction.
+  if (const double fraction = native_.getMemoryFraction(device); fraction < 1) {
+    setMemoryFraction(fraction, device);
+  }
+  devices_[device].used = true;
+}
+
+std::optional<device_pool> backend::pool_of(DeviceIndex device) {
+  if (!devices_[device].used) return std::nullopt;
+  const any_resource<> resource = get_default_resource(device_id{device});
+  const device_pool* const pool = detail::pool_under(resource);
+  return pool != nullptr ? std::optional{*pool} : std::nullopt;
+}
+
+// The default can be replaced at any time, and the new pool needs them too.
+void backend::apply_settings(DeviceIndex device, const any_resource<>& resource) {
+  device_pool* const pool = detail::pool_under(resource);
+  if (pool == nullptr) return;
+  device_state& state = devices_[device];
+  std::unique_lock lock{mutex_};
+  if (state.set_up == *pool && state.applied == state.version) return;
+  const std::optional<device_pool> before = std::exchange(state.set_up, *pool);
+  const std::optional<std::size_t> in_effect = pool->options().limit;
+  if (before != *pool || in_effect != state.limit_given) state.own_limit = in_effect;
+  std::optional<std::size_t> limit = state.own_limit;
+  if (state.limit) limit = std::min(*state.limit, limit.value_or(*state.limit));
+  state.limit_given = limit;
+  const auto peers = state.peers;
+  const std::uint64_t version = state.version;
+  state.applied = 0;
+  lock.unlock();
+
+  if (limit != in_effect) pool->set_limit(limit);
+  for (std::size_t peer = 0; peer < peers.size(); ++peer) {
+    if (peers[peer]) pool->enable_peer_access(device_id{static_cast<int>(peer)});
+  }
+  lock.lock();
+  if (state.set_up == *pool) state.applied = version;
+}
+
+void backend::setMemoryFraction(double fraction, DeviceIndex device) {
+  const auto total = static_cast<double>(native_.getMemoryInfo(device).second);
+  const any_resource<> resource = get_default_resource(device_id{device});
+  TORCH_CHECK_NOT_IMPLEMENTED(detail::pool_under(resource) != nullptr,
+                              "millpond: a memory fraction needs the default resource to be a "
+                              "DevicePool. Put a LimitAdaptor over this one instead");
+  native_.setMemoryFraction(fraction, device);
+  device_state& state = devices_[device];
+  {
+    const std::lock_guard lock{mutex_};
+    state.limit.reset();
+    if (fraction < 1) state.limit = static_cast<std::size_t>(fraction * total);
+    ++state.version;
+  }
+  state.has_settings = true;
+  apply_settings(device, resource);
+}
+
+void backend::enablePeerAccess(DeviceIndex user, DeviceIndex owner) {
+  native_.enablePeerAccess(user, owner);
+  {
+    const std::lock_guard lock{mutex_};
+    devices_[owner].peers[user] = true;
+    ++devices_[owner].version;
+  }
+  devices_[owner].has_settings = true;
+  if (!devices_[owner].used) return;
+  apply_settings(owner, get_default_resource(device_id{owner}));
+
+  // Tensors of earlier defaults may be alive.
+  std::vector<device_pool> pools;
+  {
+    const std::lock_guard lock{mutex_};
+    for (const auto& [pointer, each] : blocks_) {
+      const device_pool* pool = each.device == owner ? detail::pool_under(each.source) : nullptr;
+      if (pool != nullptr && std::ranges::find(pools, *pool) == pools.end()) pools.push_back(*pool);
+    }
+  }
+  for (device_pool& each : pools) each.enable_peer_access(device_id{user});
+}
+
+cudaError_t backend::memcpyAsync(void* target, int target_device, const void* source,
+                                 int source_device, size_t bytes, cudaStream_t stream,
+                                 bool are_peers) {
+  if (are_peers || target_device == source_device) {
+    return native_.memcpyAsync(target, target_device, source, source_device, bytes, stream, true);
+  }
+  detail::copy_between_devices(target, device_id{target_device}, source, device_id{source_device},
+                               bytes, stream);
+  return cudaSuccess;
+}
+
+void backend::emptyCache(MempoolId_t pool) {
+  if (detail::is_shut_down()) return;
+  const bool is_everything = pool == MempoolId_t{0, 0};
+  native_.emptyCache(pool);
+  for (DeviceIndex device = 0; device < c10::cuda::device_count(); ++device) {
+    if (devices_[device].used) release_idle(device, is_everything);
+  }
+}
+
+bool backend::release_idle() {
+  bool any = false;
+  for (DeviceIndex device = 0; device < c10::cuda::device_count(); ++device) {
+    if (devices_[device].used) any |= release_idle(device, false);
+  }
+  return any;
+}
+
+bool backend::release_idle(DeviceIndex device, bool also_trim) {
+  device_state& state = devices_[device];
+  // Not inside `unless_capturing`: with a history it takes the GIL, whose holder may be releasing a
+  // pool.
+  if (state.has_private_blocks && pools_.unless_capturing(device, [] {})) {
+    native_.emptyCache({0, 0});
+    absorb_private_figures(device);
+  }
+  std::vector<lease> idle = pools_.take_returned(device);
+  {
+    const std::lock_guard lock{mutex_};
+    for (auto& [id, blocks] : state.stranded) std::ranges::move(blocks, std::back_inserter(idle));
+    state.stranded.clear();
+  }
+  const bool any = !idle.empty();
+  if (any) {
+    const auto keep_rest = c10::make_scope_exit([&] { pools_.put_back(std::move(idle)); });
+    if (!pools_.unless_capturing(device, [&] { detail::synchronize_device(device_id{device}); })) {
+      return false;
+    }
+    for (; !idle.empty(); idle.pop_back()) idle.back().give_back(stream_ref::legacy());
+    const std::lock_guard lock{mutex_};
+    state.counts.count_synchronization();
+  }
+  if (std::optional<device_pool> pool = also_trim ? pool_of(device) : std::nullopt) {
+    pools_.unless_capturing(device, [&] { pool->trim(); });
+  }
+  return any;
+}
+
+void backend::enable(bool on) {
+  TORCH_CHECK_NOT_IMPLEMENTED(on,
+                              "millpond: caching can't be switched off. Call "
+                              "millpond.set_default_resource(millpond.CudaResource()) instead");
+}
+
+void backend::setUseOnOOM(DeviceIndex /*device*/, MempoolId_t /*pool*/, bool on) {
+  TORCH_CHECK_NOT_IMPLEMENTED(!on, "millpond: MemPool(use_on_oom=True) is not supported");
+}
+
+}  // namespace millpond::torch

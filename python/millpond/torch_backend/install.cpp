@@ -1,0 +1,73 @@
+// What Python calls.
+
+#include <stdexcept>
+#include <string>
+
+#include <c10/util/env.h>
+
+#include "backend.hpp"
+
+namespace millpond::torch {
+namespace {
+
+void require_replaceable(api::CUDAAllocator& present) {
+  if (present.name() != "native") {
+    throw std::runtime_error{"PyTorch already has the allocator \"" + present.name() +
+                             "\". Take \"backend\" out of PYTORCH_ALLOC_CONF and "
+                             "PYTORCH_CUDA_ALLOC_CONF, and don't call change_current_allocator"};
+  }
+  for (const char* variable :
+       {"PYTORCH_NO_CUDA_MEMORY_CACHING", "TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK"}) {
+    if (c10::utils::check_env(variable) == true) {
+      throw std::runtime_error{std::string{variable} +
+                               " is not supported under millpond: unset it"};
+    }
+  }
+  if (!present.initialized()) return;
+  for (DeviceIndex device = 0; device < c10::cuda::device_count(); ++device) {
+    if (present.getDeviceStats(device).reserved_bytes[0].current != 0) {
+      throw std::runtime_error{
+          "it is too late to install millpond: PyTorch already holds GPU memory. Call "
+          "millpond.install() before the first CUDA tensor is made, or start the script with "
+          "\"millpond run\""};
+    }
+  }
+}
+
+}  // namespace
+
+void backend::install() {
+  static std::mutex once;
+  const std::lock_guard lock{once};
+  if (instance() != nullptr) return;
+  api::CUDAAllocator& native = *api::get();
+  require_replaceable(native);
+  instance_ = new backend{native};
+  api::allocator = instance();
+  // For `torch.accelerator`, and for tensors that are made without a kernel of their own.
+  c10::SetAllocator(c10::DeviceType::CUDA, instance());
+}
+
+}  // namespace millpond::torch
+
+/// Null on success, else the reason.
+extern "C" [[gnu::visibility("default")]] const char* millpond_torch_install() noexcept {
+  thread_local std::string reason;
+  try {
+    millpond::torch::backend::install();
+    return nullptr;
+  } catch (const std::exception& error) {
+    reason = error.what();
+    return reason.c_str();
+  }
+}
+
+/// For another framework that has run out of memory.
+extern "C" [[gnu::visibility("default")]] void millpond_torch_release_idle() noexcept {
+  try {
+    millpond::torch::backend* const installed = millpond::torch::backend::instance();
+    if (installed != nullptr && !millpond::detail::is_shut_down()) installed->release_idle();
+  } catch (...) {
+    millpond::detail::report_exception(nullptr);
+  }
+}

@@ -1,0 +1,159 @@
+#include "private_pools.hpp"
+
+#include <algorithm>
+#include <exception>
+
+#include <c10/util/ScopeExit.h>
+
+namespace millpond::torch {
+namespace {
+
+/// Unwinds the native allocator, which has changed nothing by the time that it asks for a segment.
+struct segment_wanted : std::exception {
+  explicit segment_wanted(std::size_t size) : bytes{size} {}
+
+  [[nodiscard]] const char* what() const noexcept override {
+    return "PyTorch's native allocator was called directly, but millpond has replaced it";
+  }
+
+  std::size_t bytes;
+};
+
+thread_local lease* offered_segment = nullptr;
+
+}  // namespace
+
+class private_pools::segment_source final : public forwarding_allocator {
+ public:
+  explicit segment_source(private_pools& owner)
+      : forwarding_allocator{owner.native_}, owner_{owner} {}
+
+  void* raw_alloc(size_t bytes) override {
+    lease* const offer = offered_segment;
+    if (offer == nullptr || offer->bytes != bytes) throw segment_wanted{bytes};
+    const std::lock_guard lock{owner_.mutex_};
+    void* const pointer = offer->pointer;
+    owner_.segments_.emplace(pointer, *offer);
+    owner_.supplied_bytes_[offer->device] += bytes;
+    *offer = {};
+    return pointer;
+  }
+
+  void raw_delete(void* pointer) override {
+    const std::lock_guard lock{owner_.mutex_};
+    const lease& segment = owner_.returned_.emplace_back(owner_.segments_.at(pointer));
+    owner_.supplied_bytes_[segment.device] -= segment.bytes;
+    owner_.segments_.erase(pointer);
+  }
+
+ private:
+  private_pools& owner_;
+};
+
+private_pools::private_pools(api::CUDAAllocator& native)
+    : native_{native}, source_{std::make_shared<segment_source>(*this)} {}
+
+void private_pools::retain(DeviceIndex device, MempoolId_t pool,
+                           std::shared_ptr<api::CUDAAllocator> source) {
+  const std::lock_guard changing{changes_};
+  if (source == nullptr && !users_.contains({device, pool})) source = source_;
+  native_.createOrIncrefPool(device, pool, std::move(source));
+  ++users_[{device, pool}];
+}
+
+void private_pools::release(DeviceIndex device, MempoolId_t pool) {
+  const std::lock_guard changing{changes_};
+  native_.releasePool(device, pool);
+  if (--users_[{device, pool}] <= 0) users_.erase({device, pool});
+}
+
+void private_pools::begin(DeviceIndex device, MempoolId_t pool, filter accepts) {
+  // Left to make the pool by itself, the native allocator would get its segments from the driver.
+  retain(device, pool, nullptr);
+  const auto let_go = c10::make_scope_exit([&] { release(device, pool); });
+
+  const std::lock_guard changing{changes_};
+  native_.beginAllocateToPool(device, pool, accepts);
+  ++users_[{device, pool}];
+  const std::lock_guard lock{mutex_};
+  filters_.emplace(key{device, pool}, std::move(accepts));
+  diverting_ = true;
+}
+
+void private_pools::end(DeviceIndex device, MempoolId_t pool) {
+  const std::lock_guard changing{changes_};
+  {
+    const std::lock_guard lock{mutex_};
+    filters_.erase({device, pool});
+    diverting_ = !filters_.empty();
+  }
+  native_.endAllocateToPool(device, pool);
+}
+
+bool private_pools::any_accepts(DeviceIndex device, cudaStream_t stream) {
+  const std::lock_guard lock{mutex_};
+  return std::ranges::any_of(filters_, [&](const auto& each) {
+    return each.first.first == device && each.second(stream);
+  });
+}
+
+void* private_pools::allocate(std::size_t bytes, cudaStream_t stream,
+                              const std::function<lease(std::size_t)>& take_segment) {
+  lease offer;
+  // Another thread's free can make the offer needless.
+  const auto withdraw = [&] { std::exchange(offer, {}).give_back(stream); };
+  const auto clear_up = c10::make_scope_exit([&, outer = std::exchange(offered_segment, &offer)] {
+    offered_segment = outer;
+    withdraw();
+  });
+  for (;;) {
+    std::size_t missing = 0;
+    try {
+      return native_.raw_alloc_with_stream(bytes, stream);
+    } catch (const segment_wanted& wanted) {
+      missing = wanted.bytes;
+    }
+    withdraw();
+    offer = take_segment(missing);
+  }
+}
+
+std::optional<DeviceIndex> private_pools::device_of(const void* pointer) {
+  const std::lock_guard lock{mutex_};
+  const auto above = segments_.upper_bound(pointer);
+  if (above == segments_.begin()) return std::nullopt;
+  const lease& segment = std::prev(above)->second;
+  const auto offset =
+      reinterpret_cast<std::uintptr_t>(pointer) - reinterpret_cast<std::uintptr_t>(segment.pointer);
+  return offset < segment.bytes ? std::optional{segment.device} : std::nullopt;
+}
+
+std::size_t private_pools::supplied_bytes(DeviceIndex device) {
+  const std::lock_guard lock{mutex_};
+  return supplied_bytes_[device];
+}
+
+std::vector<lease> private_pools::take_returned(DeviceIndex device) {
+  const std::lock_guard lock{mutex_};
+  const auto others = std::ranges::partition(
+      returned_, [&](const lease& segment) { return segment.device != device; });
+  std::vector<lease> taken{others.begin(), others.end()};
+  returned_.erase(others.begin(), others.end());
+  return taken;
+}
+
+void private_pools::put_back(std::vector<lease> segments) {
+  const std::lock_guard lock{mutex_};
+  std::ranges::move(segments, std::back_inserter(returned_));
+}
+
+bool private_pools::unless_capturing(DeviceIndex device, const std::function<void()>& body) {
+  const std::lock_guard changing{changes_};
+  if (std::ranges::any_of(filters_, [&](const auto& each) { return each.first.first == device; })) {
+    return false;
+  }
+  body();
+  return true;
+}
+
+}  // namespace millpond::torch

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "forwarding_allocator.hpp"
+#include "lease.hpp"
+
+namespace millpond::torch {
+
+/// The pools of graphs and of `torch.cuda.MemPool`. A graph replays fixed addresses, and
+/// `torch.compile` saves and restores a pool's very layout, so PyTorch's native allocator goes on
+/// laying them out. It gets their segments from millpond.
+///
+/// It asks for a segment, and gives one back, under its own lock, where no resource may be called:
+/// one might run a user's callback. So both are handed over outside its calls.
+///
+/// Lock order: `changes_`, the native allocator's, `mutex_`.
+class private_pools {
+ public:
+  using filter = std::function<bool(cudaStream_t)>;
+
+  explicit private_pools(api::CUDAAllocator& native);
+
+  /// A null `source` stands for millpond.
+  void retain(DeviceIndex device, MempoolId_t pool, std::shared_ptr<api::CUDAAllocator> source);
+  void release(DeviceIndex device, MempoolId_t pool);
+  void begin(DeviceIndex device, MempoolId_t pool, filter accepts);
+  void end(DeviceIndex device, MempoolId_t pool);
+
+  /// Whether this thread's next block on the stream belongs in one of them.
+  [[nodiscard]] bool divert(DeviceIndex device, cudaStream_t stream) {
+    return diverting_.load(std::memory_order_relaxed) && any_accepts(device, stream);
+  }
+
+  /// On the current device. It calls `take_segment(bytes)` when the pool must grow.
+  void* allocate(std::size_t bytes, cudaStream_t stream,
+                 const std::function<lease(std::size_t)>& take_segment);
+
+  /// The device of the segment that holds the address, unless it is another source's.
+  [[nodiscard]] std::optional<DeviceIndex> device_of(const void* pointer);
+  [[nodiscard]] std::size_t supplied_bytes(DeviceIndex device);
+
+  /// The segments that the native allocator is done with. Work on any stream may still use them.
+  [[nodiscard]] std::vector<lease> take_returned(DeviceIndex device);
+  void put_back(std::vector<lease> segments);
+
+  /// Calls `body` and returns true, unless a capture may be under way on the device. None begins
+  /// meanwhile.
+  bool unless_capturing(DeviceIndex device, const std::function<void()>& body);
+
+ private:
+  class segment_source;
+  using key = std::pair<DeviceIndex, MempoolId_t>;
+
+  bool any_accepts(DeviceIndex device, cudaStream_t stream);
+
+  api::CUDAAllocator& native_;
+  std::shared_ptr<api::CUDAAllocator> source_;
+
+  std::mutex changes_;
+  std::map<key, int> users_;
+
+  std::mutex mutex_;
+  /// Changes under both locks.
+  std::map<key, filter> filters_;
+  std::atomic<bool> diverting_{false};
+  std::map<const void*, lease> segments_;
+  std::vector<lease> returned_;
+  std::map<DeviceIndex, std::size_t> supplied_bytes_;
+};
+
+}  // namespace millpond::torch
