@@ -36,10 +36,23 @@ function(millpond_fetch_cuda_headers result)
   file(REMOVE_RECURSE ${scratch})
 endfunction()
 
+# pip hides itself from a wheel's build, so pyproject.toml has it install the package beforehand.
+function(millpond_installed_cuda_headers result)
+  execute_process(
+    COMMAND ${Python_EXECUTABLE} -c "from importlib.metadata import files; print(next(\
+file.locate().parent for file in files('nvidia-cuda-runtime') if file.name == 'cuda.h'))"
+    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  set(${result} "${folder}" PARENT_SCOPE)
+endfunction()
+
+set(millpond_cuda_include_dirs "")
 find_package(CUDAToolkit 12.0 QUIET)
 if(CUDAToolkit_FOUND)
   set(millpond_cuda_include_dirs ${CUDAToolkit_INCLUDE_DIRS})
-else()
+elseif(SKBUILD)
+  millpond_installed_cuda_headers(millpond_cuda_include_dirs)
+endif()
+if(NOT millpond_cuda_include_dirs)
   millpond_fetch_cuda_headers(millpond_cuda_include_dirs)
 endif()
 message(STATUS "CUDA's headers: ${millpond_cuda_include_dirs}")

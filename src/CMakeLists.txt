@@ -76,6 +76,6 @@ target_compile_features(millpond PUBLIC cxx_std_17)
 target_link_libraries(millpond PRIVATE
   $<BUILD_INTERFACE:millpond_cuda_headers> Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(millpond PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 # Its exit and fork handlers, and those that graphs call, must outlive any dlclose.
 target_link_options(millpond PRIVATE LINKER:-z,nodelete)

@@ -1,0 +1,243 @@
+#include "buffer.hpp"
+
+#include <algorithm>
+
+#include <millpond/default_resource.hpp>
+#include <millpond/device_guard.hpp>
+#include <millpond/pinned_resource.hpp>
+
+namespace millpond::python {
+namespace {
+
+detail::placement choose_placement(stream_ref stream, shared_resource source,
+                                   std::optional<device_id> device) {
+  if (!device) return source ? detail::placement{stream, source} : detail::placement{stream};
+  if (!source) source = detail::unwrap(get_default_resource(*device));
+  std::optional<device_guard> guard;
+  if (!source->device()) guard.emplace(*device);
+  const detail::placement place{stream, std::move(source)};
+  if (place.device() != *device) {
+    throw std::invalid_argument{"the resource or the stream is of device " +
+                                std::to_string(place.device().value()) + ", not of device " +
+                                std::to_string(device->value())};
+  }
+  return place;
+}
+
+// A free of pinned memory is the one wait for all streams that ruins no capture.
+void wait_for_device(device_id device) {
+  const device_guard guard{device};
+  pinned_resource pinned;
+  pinned.deallocate_sync(pinned.allocate_sync(1), 1);
+}
+
+/// Contiguous host memory, through the buffer protocol.
+class host_view {
+ public:
+  host_view(nb::handle object, int flags) {
+    if (PyObject_GetBuffer(object.ptr(), &view_, flags | PyBUF_C_CONTIGUOUS) != 0) {
+      throw nb::python_error{};
+    }
+  }
+  host_view(const host_view&) = delete;
+  host_view& operator=(const host_view&) = delete;
+  ~host_view() { PyBuffer_Release(&view_); }
+
+  [[nodiscard]] void* data() const noexcept { return view_.buf; }
+  [[nodiscard]] std::size_t bytes() const noexcept { return static_cast<std::size_t>(view_.len); }
+
+ private:
+  Py_buffer view_{};
+};
+
+void* part_of(const buffer_object& self, nb::handle offset, std::size_t bytes) {
+  const std::size_t first = to_size(offset, self.place().device());
+  detail::check_range(first, bytes, self.form().bytes());
+  return static_cast<std::byte*>(self.data()) + first;
+}
+
+// It waits in both directions, since the host's side may be pinned, and be gone after the call.
+void copy_and_wait(const buffer_object& self, void* target, const void* source, std::size_t bytes) {
+  if (bytes != 0) without_gil([&] { self.place().load(target, source, bytes); });
+}
+
+void copy_from(const buffer_object& self, nb::handle source, nb::handle offset) {
+  if (nb::isinstance<buffer_object>(source)) {
+    const auto& other = nb::cast<const buffer_object&>(source);
+    const std::size_t bytes = other.form().bytes();
+    void* const target = part_of(self, offset, bytes);
+    without_gil([&] { self.place().copy_from(other.place(), target, other.data(), bytes); });
+    return;
+  }
+  const host_view view{source, 0};
+  copy_and_wait(self, part_of(self, offset, view.bytes()), view.data(), view.bytes());
+}
+
+void copy_to(const buffer_object& self, nb::handle target, nb::handle offset) {
+  const host_view view{target, PyBUF_WRITABLE};
+  copy_and_wait(self, view.data(), part_of(self, offset, view.bytes()), view.bytes());
+}
+
+nb::object to_host(const buffer_object& self) {
+  const std::size_t bytes = self.form().bytes();
+  nb::object copy = nb::steal(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(bytes)));
+  if (!copy) throw nb::python_error{};
+  copy_and_wait(self, PyBytes_AsString(copy.ptr()), self.data(), bytes);
+  return copy;
+}
+
+nb::object from_host(nb::handle data, nb::handle stream, nb::handle source, nb::handle device) {
+  const nb::object form = call(package_name("millpond._foreign", "host_layout"), data);
+  nb::object made =
+      nb::type<buffer_object>()("shape"_a = form[0], "dtype"_a = form[1], "stream"_a = stream,
+                                "resource"_a = source, "device"_a = device);
+  copy_from(nb::cast<const buffer_object&>(made), nb::object{form[2]}, nb::int_{0});
+  return made;
+}
+
+void fill_bytes(const buffer_object& self, nb::handle value) {
+  const std::size_t byte = to_unsigned(value, "a byte");
+  if (byte > 255) throw std::invalid_argument{"a byte is 255 at most"};
+  without_gil([&] {
+    self.place().fill(self.data(), static_cast<unsigned char>(byte), self.form().bytes());
+  });
+}
+
+}  // namespace
+
+buffer_object::buffer_object(nb::handle size, nb::handle shape, nb::handle dtype, nb::handle stream,
+                             nb::handle source, nb::handle device) {
+  const stream_ref queue = to_stream(stream);
+  const std::optional<device_id> wanted = to_optional_device(device);
+  shared_resource held;
+  if (!source.is_none()) {
+    const resource& given = to_resource(source);
+    held = given.held();
+    source_ = nb::borrow(source);
+    hides_source_ = given.frees_in_python();
+  }
+  const auto settle = [&] { place_.emplace(choose_placement(queue, std::move(held), wanted)); };
+
+  // The usual request gives up the GIL only once.
+  if (PyLong_CheckExact(size.ptr()) && shape.is_none() && dtype.is_none()) {
+    form_ = layout{to_unsigned(size, "a size")};
+  } else {
+    without_gil(settle);
+    form_ = layout{to_optional_size(size, place_->resource()->device()), shape, dtype};
+  }
+  without_gil([&] {
+    if (!place_) settle();
+    data_ = place_->allocate(form_.bytes(), 1, default_alignment);
+  });
+  try {
+    stream_.emplace(stream, queue, place_->device());
+  } catch (...) {
+    without_gil([&] { place_->deallocate(data_, form_.bytes(), default_alignment); });
+    throw;
+  }
+}
+
+buffer_object::~buffer_object() {
+  // During shutdown, streams and callbacks go in no known order. The block ends with the process.
+  if (data_ != nullptr && interpreter_runs() && !detail::is_shut_down()) {
+    const nb::error_scope pending;
+    try {
+      free();
+    } catch (...) {
+      detail::report_exception(data_);
+    }
+  }
+  if (place_) without_gil([&] { place_.reset(); });
+}
+
+void buffer_object::free() {
+  const device_id device = place_->device();
+  const std::optional<stream_ref> own = stream_->reach(device);
+  bool ordered = own.has_value();
+  std::vector<stream_ref> others;
+  for (const kept_stream& user : users_) {
+    const std::optional<stream_ref> reached = user.reach(device);
+    if (reached) others.push_back(*reached);
+    ordered = ordered && reached;
+  }
+
+  const released_gil released;
+  if (own != place_->stream()) place_ = placement_on(stream_ref::legacy());
+  try {
+    for (const stream_ref other : others) {
+      if (ordered) place_->wait_for(placement_on(other));
+    }
+  } catch (const cuda_error&) {
+    // One of the streams is in a capture that the other is not part of.
+    ordered = false;
+  }
+  if (!ordered) wait_for_device(device);
+  place_->deallocate(data_, form_.bytes(), default_alignment);
+  place_.reset();
+}
+
+detail::placement buffer_object::placement_on(stream_ref stream) const {
+  const device_guard guard{place_->device()};
+  return {stream, place_->resource()};
+}
+
+nb::object buffer_object::source() const {
+  return source_ ? source_ : to_object(place_->resource());
+}
+
+void buffer_object::add_user(nb::handle stream) {
+  kept_stream user{stream, to_stream(stream), place_->device()};
+  if (user == *stream_ || std::ranges::find(users_, user) != users_.end()) return;
+  users_.push_back(std::move(user));
+}
+
+void buffer_object::use_on(nb::handle stream) {
+  without_gil([this, queue = to_stream(stream)] { placement_on(queue).wait_for(*place_); });
+  add_user(stream);
+}
+
+void buffer_object::synchronize() const {
+  without_gil([&] { place_->synchronize(); });
+}
+
+int buffer_object::traverse(visitproc visit, void* arg) const {
+  if (!hides_source_) Py_VISIT(source_.ptr());
+  return 0;
+}
+
+void bind_buffer(nb::module_& module) {
+  using self_type = const buffer_object&;
+  nb::class_<buffer_object> type{
+      module, "Buffer", nb::is_weak_referenceable(), collected<buffer_object>(),
+      "Uninitialised memory that is freed, on its stream, with the object."};
+  type.def(nb::init<nb::handle, nb::handle, nb::handle, nb::handle, nb::handle, nb::handle>(),
+           "size"_a = nb::none(), nb::kw_only(), "shape"_a = nb::none(), "dtype"_a = nb::none(),
+           "stream"_a = nb::none(), "resource"_a = nb::none(), "device"_a = nb::none())
+      .def_static("from_host", from_host, "data"_a, nb::kw_only(), "stream"_a = nb::none(),
+                  "resource"_a = nb::none(), "device"_a = nb::none(),
+                  "A copy of bytes or of a host array, with its shape and dtype. Waits.")
+      .def_prop_ro("pointer", [](self_type self) { return address_of(self.data()); })
+      .def_prop_ro(
+          "size", [](self_type self) { return self.form().bytes(); }, "In bytes.")
+      .def_prop_ro("shape", [](self_type self) { return self.form().shape(); })
+      .def_prop_ro("dtype", [](self_type self) { return self.form().type().name; })
+      .def_prop_ro("device", [](self_type self) { return self.place().device().value(); })
+      .def_prop_ro("stream", &buffer_object::stream)
+      .def_prop_ro("resource", &buffer_object::source)
+      .def("copy_from", copy_from, "source"_a, "offset"_a = 0,
+           "Copies all of another Buffer, or of host memory, for which it waits.")
+      .def("copy_to", copy_to, "target"_a, "offset"_a = 0, "Fills host memory. Waits.")
+      .def("to_host", to_host, "All the bytes. Waits.")
+      .def("fill_bytes", fill_bytes, "value"_a, "Sets every byte, on the stream.")
+      .def("synchronize", &buffer_object::synchronize, "Waits for the stream.")
+      .def("use_on", &buffer_object::use_on, "stream"_a.none(),
+           "Orders `stream` after the buffer's work so far, and the free after that of `stream`.")
+      .def("__repr__", [](self_type self) {
+        return nb::str{"<millpond.Buffer of {} {} at {:#x} on device {}>"}.format(
+            self.form().shape(), self.form().type().name, address_of(self.data()),
+            self.place().device().value());
+      });
+  add_exchange(type);
+}
+
+}  // namespace millpond::python

@@ -1,0 +1,179 @@
+// DLPack and the array interfaces.
+
+#include <cstdint>
+
+#include "buffer.hpp"
+
+namespace millpond::python {
+namespace {
+
+// The layouts of DLPack 1.0.
+
+enum class dlpack_memory : std::int32_t { cpu = 1, cuda = 2, pinned = 3, managed = 13 };
+
+struct dlpack_device {
+  dlpack_memory memory;
+  std::int32_t ordinal;
+};
+
+struct dlpack_tensor {
+  void* data;
+  dlpack_device device;
+  std::int32_t dimensions;
+  std::uint8_t code;
+  std::uint8_t bits;
+  std::uint16_t lanes;
+  std::int64_t* shape;
+  std::int64_t* strides;
+  std::uint64_t byte_offset;
+};
+
+struct plain_export {
+  static constexpr const char* capsule_name = "dltensor";
+  dlpack_tensor tensor{};
+  void* context = nullptr;
+  void (*deleter)(plain_export*) = nullptr;
+};
+
+struct versioned_export {
+  static constexpr const char* capsule_name = "dltensor_versioned";
+  static constexpr std::uint64_t copied = 2;
+  std::uint32_t major = 1;
+  std::uint32_t minor = 0;
+  void* context = nullptr;
+  void (*deleter)(versioned_export*) = nullptr;
+  std::uint64_t flags = 0;
+  dlpack_tensor tensor{};
+};
+
+template <class Export>
+nb::object make_capsule(nb::handle owner, dlpack_device device, const Export& header) {
+  struct loan {
+    Export shown;
+    std::shared_ptr<PyObject> owner;
+    std::vector<std::int64_t> shape;
+    std::vector<std::int64_t> strides;
+  };
+  const auto& buffer = nb::cast<const buffer_object&>(owner);
+  auto lent = std::make_unique<loan>(loan{header, share(owner), buffer.form().extents(), {}});
+  lent->strides.resize(lent->shape.size(), 1);
+  for (std::size_t axis = lent->shape.size(); axis > 1; --axis) {
+    lent->strides[axis - 2] = lent->strides[axis - 1] * lent->shape[axis - 1];
+  }
+  const element_type& type = buffer.form().type();
+  lent->shown.tensor = {.data = buffer.data(),
+                        .device = device,
+                        .dimensions = static_cast<std::int32_t>(lent->shape.size()),
+                        .code = type.dlpack_code,
+                        .bits = static_cast<std::uint8_t>(type.bytes * 8),
+                        .lanes = 1,
+                        .shape = lent->shape.data(),
+                        .strides = lent->strides.data(),
+                        .byte_offset = 0};
+  lent->shown.context = lent.get();
+  lent->shown.deleter = [](Export* shown) { delete static_cast<loan*>(shown->context); };
+
+  // A consumer renames the capsule, and then calls the deleter itself.
+  PyObject* const capsule = PyCapsule_New(&lent->shown, Export::capsule_name, [](PyObject* self) {
+    if (PyCapsule_IsValid(self, Export::capsule_name) == 0) return;
+    auto* const shown = static_cast<Export*>(PyCapsule_GetPointer(self, Export::capsule_name));
+    shown->deleter(shown);
+  });
+  if (capsule == nullptr) throw nb::python_error{};
+  [[maybe_unused]] const loan* const now_the_capsules = lent.release();
+  return nb::steal(capsule);
+}
+
+dlpack_device dlpack_device_of(const buffer_object& self) {
+  const int ordinal = self.place().device().value();
+  if (!self.is_host_accessible()) return {dlpack_memory::cuda, ordinal};
+  if (to_resource(self.source()).is_managed()) return {dlpack_memory::managed, ordinal};
+  return {dlpack_memory::pinned, 0};
+}
+
+dlpack_device choose_dlpack_device(const buffer_object& self, nb::handle asked) {
+  const dlpack_device own = dlpack_device_of(self);
+  if (asked.is_none()) return own;
+  const dlpack_device wanted{static_cast<dlpack_memory>(to_unsigned(asked[0], "a device type")),
+                             to_device(asked[1]).value()};
+  const bool possible =
+      (wanted.memory == own.memory && wanted.ordinal == own.ordinal) ||
+      (wanted.memory == dlpack_memory::cuda && wanted.ordinal == self.place().device().value()) ||
+      (wanted.memory == dlpack_memory::cpu && self.is_host_accessible());
+  if (!possible) throw nb::buffer_error("the Buffer can't be reached from that dl_device");
+  return wanted;
+}
+
+nb::object copy_of(const buffer_object& self) {
+  nb::object copy = nb::type<buffer_object>()(
+      "shape"_a = self.form().shape(), "dtype"_a = self.form().type().name,
+      "stream"_a = self.stream(), "resource"_a = self.source(),
+      "device"_a = self.place().device().value());
+  void* const target = nb::cast<const buffer_object&>(copy).data();
+  without_gil([&] { self.place().copy(target, self.data(), self.form().bytes()); });
+  return copy;
+}
+
+nb::object to_dlpack(buffer_object& original, nb::handle stream, nb::handle max_version,
+                     nb::handle dl_device, std::optional<bool> copy) {
+  const dlpack_device device = choose_dlpack_device(original, dl_device);
+  const bool copies = copy.value_or(false);
+  const nb::object owner = copies ? copy_of(original) : nb::find(original);
+  auto& self = nb::cast<buffer_object&>(owner);
+  if (!stream.equal(nb::int_{-1})) {
+    // A consumer on the CPU names no stream.
+    if (stream.is_none() && device.memory != dlpack_memory::cuda) self.synchronize();
+    if (device.memory != dlpack_memory::cpu) self.use_on(stream);
+  }
+  if (max_version.is_none() || to_unsigned(max_version[0], "a version") < 1) {
+    return make_capsule(owner, device, plain_export{});
+  }
+  return make_capsule(owner, device,
+                      versioned_export{.flags = copies ? versioned_export::copied : 0});
+}
+
+nb::dict array_interface(const buffer_object& self) {
+  const element_type& type = self.form().type();
+  if (type.typestr == nullptr) throw nb::attribute_error("only DLPack can describe this dtype");
+  nb::dict description;
+  description["version"] = 3;
+  description["shape"] = self.form().shape();
+  description["typestr"] = type.typestr;
+  description["data"] = nb::make_tuple(address_of(self.data()), false);
+  description["strides"] = nb::none();
+  return description;
+}
+
+nb::dict for_device(buffer_object& self) {
+  nb::dict description = array_interface(self);
+  description["stream"] = address_of(self.place().stream().get());
+  // The consumer doesn't say which stream it uses, so the free follows those that are likely.
+  const nb::object likely =
+      call(package_name("millpond._foreign", "likely_streams"), self.place().device().value());
+  for (const nb::handle each : likely) self.add_user(each);
+  return description;
+}
+
+nb::dict for_host(const buffer_object& self) {
+  if (!self.is_host_accessible()) {
+    throw nb::attribute_error("the CPU can't reach device memory: use to_host() or copy_to()");
+  }
+  self.synchronize();
+  return array_interface(self);
+}
+
+}  // namespace
+
+void add_exchange(nb::class_<buffer_object>& type) {
+  type.def("__dlpack__", to_dlpack, nb::kw_only(), "stream"_a = nb::none(),
+           "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack_device__",
+           [](const buffer_object& self) {
+             const dlpack_device device = dlpack_device_of(self);
+             return nb::make_tuple(static_cast<int>(device.memory), device.ordinal);
+           })
+      .def_prop_ro("__cuda_array_interface__", for_device)
+      .def_prop_ro("__array_interface__", for_host);
+}
+
+}  // namespace millpond::python
