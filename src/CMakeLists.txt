@@ -46,6 +46,9 @@ add_library(millpond SHARED
   pool/stock_lanes.cpp
   pool/stock_usage.cpp
   pool/upkeep.cpp
+  record/call_site.cpp
+  record/label.cpp
+  record/symbols.cpp
   resource/caching_pool.cpp
   resource/default_resource.cpp
   resource/defaults.cpp

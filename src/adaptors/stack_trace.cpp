@@ -22,6 +22,8 @@ std::string hexadecimal(std::uintptr_t number) {
   return {text.data(), std::to_chars(&text[2], text.data() + text.size(), number, 16).ptr};
 }
 
+}  // namespace
+
 std::string demangled(const char* symbol) {
   const auto release = [](char* text) { std::free(text); };
   const std::unique_ptr<char, decltype(release)> name{
@@ -29,8 +31,6 @@ std::string demangled(const char* symbol) {
   // A C function named "f" is also the mangled form of the type float.
   return name && std::string_view{symbol}.starts_with("_Z") ? name.get() : symbol;
 }
-
-}  // namespace
 
 // Never inlined, so that there is exactly one frame of its own to drop.
 [[gnu::noinline]] std::vector<const void*> capture_stack() {

@@ -151,7 +151,7 @@ std::string signed_size(std::int64_t bytes) {
 
 }  // namespace
 
-constinit std::atomic<std::size_t> process_meter::open_scopes{0};
+constinit std::atomic<std::size_t> process_meter::watchers{0};
 
 void process_meter::count(std::size_t bytes, bool allocation) noexcept {
   of_process()->count(bytes, allocation);
@@ -209,11 +209,11 @@ statistics_scope::statistics_scope(const std::shared_ptr<detail::statistics_core
 
 statistics_scope::statistics_scope(std::string name, counted_threads threads)
     : statistics_scope{of_process(), std::move(name), threads} {
-  ++process_meter::open_scopes;
+  ++process_meter::watchers;
 }
 
 statistics_scope::~statistics_scope() {
-  if (state_->owner->upstream() == nullptr) --process_meter::open_scopes;
+  if (state_->owner->upstream() == nullptr) --process_meter::watchers;
   state_->owner->end_scope(state_->figures, state_->own_row);
 }
 

@@ -1,5 +1,4 @@
 #include <atomic>
-#include <cstdlib>
 #include <stdexcept>
 
 #include <millpond/detail/framework.hpp>
@@ -10,25 +9,19 @@
 #include "pool/chunk_backing.hpp"
 #include "pool/mapped_backing.hpp"
 #include "pool/neighbours.hpp"
+#include "resource/configuration.hpp"
+#include "resource/pool_layer.hpp"
 
 namespace millpond {
 namespace {
 
-pool_options from_environment(device_id device) {
-  const char* const text = std::getenv("MILLPOND_CONF");
-  try {
-    return parse_pool_options(text != nullptr ? text : "", device);
-  } catch (const std::invalid_argument& error) {
-    throw std::invalid_argument{std::string{"MILLPOND_CONF: "} + error.what()};
-  }
-}
-
-pool_options resolve(device_id device, pool_options options) {
+configuration resolve(device_id device, const pool_options& given) {
   const bool can_map = driver::has_virtual_memory(device);
-  const pool_options configured = from_environment(device);
-  if (!options.limit) options.limit = configured.limit;
-  if (!options.headroom) options.headroom = configured.headroom;
-  if (options.backend == pool_backend::automatic) options.backend = configured.backend;
+  configuration settings = configuration_of_environment(device);
+  pool_options& options = settings.pool;
+  if (given.limit) options.limit = given.limit;
+  if (given.headroom) options.headroom = given.headroom;
+  if (given.backend != pool_backend::automatic) options.backend = given.backend;
   if (options.backend == pool_backend::automatic) {
     options.backend = can_map ? pool_backend::virtual_memory : pool_backend::chunks;
   }
@@ -36,7 +29,7 @@ pool_options resolve(device_id device, pool_options options) {
     throw std::invalid_argument{"device " + std::to_string(device.value()) +
                                 " lacks the backend virtual_memory; use chunks or automatic"};
   }
-  return options;
+  return settings;
 }
 
 open_pool open(device_id device, const pool_options& options) {
@@ -52,15 +45,65 @@ open_pool open(device_id device, const pool_options& options) {
           }};
 }
 
+/// The bottom of every stack of layers.
+class core_layer final : public pool_layer {
+ public:
+  explicit core_layer(const open_pool& core) noexcept : core_{core} {}
+
+  void* allocate(const block_request& request) override {
+    const std::optional<stream_ref> stream = request.way.stream();
+    return stream ? core_->allocate(stream->get(), request.bytes, request.alignment)
+                  : core_->allocate_idle(CU_STREAM_LEGACY, request.bytes, request.alignment);
+  }
+  void deallocate(stream_ref stream, void* pointer, std::size_t /*bytes*/,
+                  std::size_t /*alignment*/) noexcept override {
+    core_->deallocate(stream.get(), pointer);
+  }
+  void use_on(const void* pointer, stream_ref stream) override {
+    core_->use_on(pointer, stream.get());
+  }
+  std::size_t trim(std::size_t keep) override { return core_.trim(keep); }
+  pool_usage usage() override { return core_->usage(); }
+
+ private:
+  const open_pool& core_;
+};
+
+// From the inside out: the core, the checker, the recorder.
+std::unique_ptr<pool_layer> stack_layers(const open_pool& core, const configuration& /*settings*/) {
+  std::unique_ptr<pool_layer> top = std::make_unique<core_layer>(core);
+  return top;
+}
+
 }  // namespace
 
 struct device_pool::state {
-  state(device_id device, const pool_options& resolved)
-      : core{open(device, resolved)},
-        options{resolved},
-        limit{resolved.limit.value_or(unlimited)} {}
+  state(device_id device, const configuration& settings)
+      : core{open(device, settings.pool)},
+        top{stack_layers(core, settings)},
+        options{settings.pool},
+        limit{options.limit.value_or(unlimited)} {
+    if (dynamic_cast<core_layer*>(top.get()) != nullptr) return;
+    sites = settings.sites.value_or(call_sites::none);
+    layered.emplace();
+  }
+
+  [[gnu::noinline]] void* allocate_watched(detail::route way, std::size_t bytes,
+                                           std::size_t alignment) const {
+    return process_meter::allocated(top->allocate({way, bytes, alignment, capture_site(sites)}),
+                                    bytes);
+  }
+
+  [[gnu::noinline]] void deallocate_watched(stream_ref stream, void* pointer, std::size_t bytes,
+                                            std::size_t alignment) const noexcept {
+    process_meter::freed(pointer, bytes);
+    top->deallocate(stream, pointer, bytes, alignment);
+  }
 
   open_pool core;
+  const std::unique_ptr<pool_layer> top;
+  call_sites sites = call_sites::none;
+  std::optional<process_meter::detour> layered;
   const pool_options options;
   /// The one in effect, for reading without a lock.
   std::atomic<std::size_t> limit;
@@ -88,16 +131,16 @@ detail::page_counters detail::pool_access::pages(const device_pool& pool) {
   return pool.state_->core->pages();
 }
 
-pool_usage device_pool::usage() const { return state_->core->usage(); }
+pool_usage device_pool::usage() const { return state_->top->usage(); }
 
 void device_pool::reset_peak() { state_->core->reset_peak(); }
 
 void device_pool::reserve(std::size_t bytes) { state_->core->reserve(bytes); }
 
-std::size_t device_pool::trim(std::size_t keep) { return state_->core.trim(keep); }
+std::size_t device_pool::trim(std::size_t keep) { return state_->top->trim(keep); }
 
 void device_pool::use_on(const void* pointer, stream_ref stream) {
-  state_->core->use_on(pointer, stream.get());
+  state_->top->use_on(pointer, stream);
 }
 
 declaration device_pool::declare_stream(stream_ref stream) {
@@ -111,18 +154,22 @@ declaration device_pool::announce_capture() {
 void device_pool::enable_peer_access(device_id peer) { state_->core->enable_peer_access(peer); }
 
 void* device_pool::do_allocate(stream_ref stream, std::size_t bytes, std::size_t alignment) {
-  return process_meter::allocated(state_->core->allocate(stream.get(), bytes, alignment), bytes);
+  if (process_meter::is_watched()) [[unlikely]] {
+    return state_->allocate_watched(detail::route{stream}, bytes, alignment);
+  }
+  return state_->core->allocate(stream.get(), bytes, alignment);
 }
 
 void device_pool::do_deallocate(stream_ref stream, void* pointer, std::size_t bytes,
-                                std::size_t /*alignment*/) noexcept {
-  process_meter::freed(pointer, bytes);
+                                std::size_t alignment) noexcept {
+  if (process_meter::is_watched()) [[unlikely]] {
+    return state_->deallocate_watched(stream, pointer, bytes, alignment);
+  }
   state_->core->deallocate(stream.get(), pointer);
 }
 
 void* device_pool::do_allocate_sync(std::size_t bytes, std::size_t alignment) {
-  return process_meter::allocated(state_->core->allocate_idle(CU_STREAM_LEGACY, bytes, alignment),
-                                  bytes);
+  return state_->allocate_watched(detail::route{}, bytes, alignment);
 }
 
 }  // namespace millpond

@@ -1,4 +1,7 @@
 #include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstdlib>
 #include <stdexcept>
 #include <string>
 
@@ -6,6 +9,7 @@
 #include <millpond/size.hpp>
 
 #include "driver/device.hpp"
+#include "resource/configuration.hpp"
 #include "support/text.hpp"
 
 namespace millpond {
@@ -24,20 +28,88 @@ std::size_t parse_share(std::string_view text, device_id device) {
   return text.ends_with('%') ? parse_size(text, driver::total_bytes(device)) : parse_size(text);
 }
 
-void apply(pool_options& options, std::string_view setting, device_id device) {
-  const std::size_t separator = std::min(setting.find_first_of(":="), setting.size());
-  const std::string key = lower_case(trimmed(setting.substr(0, separator)));
-  const std::string_view value = trimmed(setting.substr(std::min(separator + 1, setting.size())));
+call_sites parse_sites(std::string_view text) {
+  const std::string word = lower_case(text);
+  if (word == "none") return call_sites::none;
+  if (word == "cpp") return call_sites::cpp;
+  if (word == "python") return call_sites::python;
+  throw std::invalid_argument{in_quotes(text) + " is none of none, cpp and python"};
+}
+
+std::size_t parse_event_count(std::string_view text) {
+  std::size_t count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc{} || end != text.data() + text.size()) {
+    throw std::invalid_argument{in_quotes(text) + " is no number of events"};
+  }
+  return count;
+}
+
+struct setting_value {
+  std::string_view text;
+  device_id device;
+};
+
+struct known_key {
+  std::string_view name;
+  void (*apply)(configuration&, setting_value);
+};
+
+constexpr auto known_keys = std::to_array<known_key>({
+    {"limit", [](auto& to, auto value) { to.pool.limit = parse_share(value.text, value.device); }},
+    {"headroom",
+     [](auto& to, auto value) { to.pool.headroom = parse_share(value.text, value.device); }},
+    {"backend", [](auto& to, auto value) { to.pool.backend = parse_backend(value.text); }},
+    {"record", [](auto& to, auto value) { to.record = value.text; }},
+    {"flight", [](auto& to, auto value) { to.flight = parse_event_count(value.text); }},
+    {"sites", [](auto& to, auto value) { to.sites = parse_sites(value.text); }},
+});
+
+const known_key& find_key(std::string_view name) {
+  std::string names;
+  for (const known_key& each : known_keys) {
+    if (each.name == name) return each;
+    if (!names.empty()) names += &each == &known_keys.back() ? " and " : ", ";
+    names += each.name;
+  }
+  throw std::invalid_argument{"it is none of " + names};
+}
+
+std::string_view take_until(std::string_view& text, std::string_view ends) {
+  const std::string_view taken = text.substr(0, text.find_first_of(ends));
+  text.remove_prefix(taken.size());
+  return taken;
+}
+
+// Stops at the comma after the value. In double quotes, commas and blanks are part of it, and two
+// quotes stand for one.
+std::string take_value(std::string_view& text) {
+  if (!trimmed(text).starts_with('"')) return std::string{trimmed(take_until(text, ","))};
+  text.remove_prefix(text.find('"'));
+  std::string value;
+  for (bool first = true; text.starts_with('"'); first = false) {
+    if (!first) value += '"';
+    text.remove_prefix(1);
+    value += take_until(text, "\"");
+    if (text.empty()) throw std::invalid_argument{"its quotes are not closed"};
+    text.remove_prefix(1);
+  }
+  if (!trimmed(take_until(text, ",")).empty()) {
+    throw std::invalid_argument{"there is more text after its closing quote"};
+  }
+  return value;
+}
+
+void take_setting(configuration& result, std::string_view& text, device_id device) {
+  const std::string key = lower_case(trimmed(take_until(text, ":=,")));
+  const bool has_value = !text.empty() && text.front() != ',';
+  if (key.empty() && !has_value) return;
+  if (has_value) text.remove_prefix(1);
   try {
-    if (key != "limit" && key != "headroom" && key != "backend") {
-      throw std::invalid_argument{"it is none of limit, headroom and backend"};
-    }
+    const known_key& known = find_key(key);
+    const std::string value = take_value(text);
     if (value.empty()) throw std::invalid_argument{"it needs a value after a colon"};
-    if (key == "backend") {
-      options.backend = parse_backend(value);
-    } else {
-      (key == "limit" ? options.limit : options.headroom) = parse_share(value, device);
-    }
+    known.apply(result, {value, device});
   } catch (const std::invalid_argument& error) {
     throw std::invalid_argument{"the setting " + in_quotes(key) + ": " + error.what()};
   }
@@ -50,14 +122,26 @@ const char* to_string(pool_backend backend) noexcept {
   return backend == pool_backend::chunks ? "chunks" : "virtual_memory";
 }
 
-pool_options parse_pool_options(std::string_view text, device_id device) {
-  pool_options options;
+configuration parse_configuration(std::string_view text, device_id device) {
+  configuration result;
   while (!text.empty()) {
-    const std::string_view setting = text.substr(0, text.find(','));
-    text.remove_prefix(std::min(setting.size() + 1, text.size()));
-    if (!trimmed(setting).empty()) apply(options, setting, device);
+    take_setting(result, text, device);
+    if (!text.empty()) text.remove_prefix(1);
   }
-  return options;
+  return result;
+}
+
+configuration configuration_of_environment(device_id device) {
+  const char* const text = std::getenv("MILLPOND_CONF");
+  try {
+    return parse_configuration(text != nullptr ? text : "", device);
+  } catch (const std::invalid_argument& error) {
+    throw std::invalid_argument{std::string{"MILLPOND_CONF: "} + error.what()};
+  }
+}
+
+pool_options parse_pool_options(std::string_view text, device_id device) {
+  return parse_configuration(text, device).pool;
 }
 
 }  // namespace millpond

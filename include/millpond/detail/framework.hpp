@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include <millpond/any_resource.hpp>
 #include <millpond/detail/export.hpp>
@@ -42,5 +43,12 @@ struct shared_block {
 
 /// Throws `std::invalid_argument`, naming the backend to use, for memory that legacy IPC refuses.
 [[nodiscard]] MILLPOND_EXPORT shared_block share_block(device_id device, const void* pointer);
+
+/// Gives the calling thread's Python frames, the innermost first and joined by " < ", or nothing.
+/// It is called under no lock of the library, with or without the GIL.
+using python_site_source = std::string (*)();
+
+/// For `call_sites::python`. The function must stay callable until the process ends.
+MILLPOND_EXPORT void set_python_site_source(python_site_source source) noexcept;
 
 }  // namespace millpond::detail

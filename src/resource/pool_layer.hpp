@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+#include <millpond/detail/route.hpp>
+#include <millpond/pool_usage.hpp>
+
+#include "record/call_site.hpp"
+
+namespace millpond {
+
+struct block_request {
+  /// Without a stream, the block must be usable on any stream at once.
+  detail::route way;
+  std::size_t bytes;
+  std::size_t alignment;
+  /// Null where none was asked for or found.
+  const call_site* site;
+};
+
+/// What `MILLPOND_CONF` puts between a `device_pool` and its core. Any thread calls it, under no
+/// lock, and frees still come once `driver::closed()`. Zero bytes and null pointers come too.
+/// At the pool's end the layers are destroyed from the outside in, while the core is still open.
+class pool_layer {
+ public:
+  pool_layer() = default;
+  pool_layer(const pool_layer&) = delete;
+  pool_layer& operator=(const pool_layer&) = delete;
+  virtual ~pool_layer() = default;
+
+  virtual void* allocate(const block_request& request) = 0;
+  virtual void deallocate(stream_ref stream, void* pointer, std::size_t bytes,
+                          std::size_t alignment) noexcept = 0;
+  virtual void use_on(const void* pointer, stream_ref stream) = 0;
+  virtual std::size_t trim(std::size_t keep) = 0;
+  virtual pool_usage usage() = 0;
+};
+
+/// A layer over another, which it owns and to which it passes what it doesn't override.
+class outer_layer : public pool_layer {
+ public:
+  explicit outer_layer(std::unique_ptr<pool_layer> below) noexcept : inner_{std::move(below)} {}
+
+  void use_on(const void* pointer, stream_ref stream) override { inner_->use_on(pointer, stream); }
+  std::size_t trim(std::size_t keep) override { return inner_->trim(keep); }
+  pool_usage usage() override { return inner_->usage(); }
+
+ protected:
+  [[nodiscard]] pool_layer& inner() const noexcept { return *inner_; }
+
+ private:
+  std::unique_ptr<pool_layer> inner_;
+};
+
+}  // namespace millpond
