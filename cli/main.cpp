@@ -2,6 +2,7 @@
 // does is in the file of its name.
 
 #include <atomic>
+#include <cstddef>
 #include <exception>
 #include <iostream>
 #include <new>
@@ -47,6 +48,17 @@ CLI::App* add_replay(CLI::App& app, replay_arguments& arguments) {
   return command;
 }
 
+// The Python package's command handles these itself, and starts this program for the others.
+void add_python_only(CLI::App& app, const std::string& name, const std::string& help) {
+  CLI::App* command = app.add_subcommand(name, help + " (needs the Python package)");
+  command->preparse_callback([name](std::size_t /*remaining*/) {
+    throw std::invalid_argument{name +
+                                " is part of the Python package: run `pip install .` in millpond's "
+                                "source, then `python -m millpond " +
+                                name + "`"};
+  });
+}
+
 exit_code run(int argc, char** argv) {
   CLI::App app{"A GPU memory manager.", "millpond"};
   app.set_version_flag("--version", "millpond " MILLPOND_VERSION_STRING);
@@ -57,6 +69,8 @@ exit_code run(int argc, char** argv) {
   const CLI::App* const info_command = add_info(app, info);
   replay_arguments replay;
   const CLI::App* const replay_command = add_replay(app, replay);
+  add_python_only(app, "run", "Run an unchanged Python program on millpond");
+  add_python_only(app, "build-torch", "Compile the allocator for PyTorch ahead of time");
 
   try {
     app.parse(argc, argv);

@@ -1,5 +1,6 @@
 #include <millpond/default_pool.hpp>
 #include <millpond/default_resource.hpp>
+#include <millpond/detail/framework.hpp>
 #include <millpond/pinned_pool.hpp>
 
 #include "resource.hpp"
@@ -20,6 +21,13 @@ void bind_default_pools(nb::module_& module) {
         return to_object(erase([target = to_device(device)] { return default_pool(target); }));
       },
       "device"_a = nb::none(), "The device's pool, shared by every library in the process.");
+  module.def("_default_pools", [] {
+    nb::list pools;
+    for (const device_pool& pool : without_gil(detail::existing_default_pools)) {
+      pools.append(to_object(erase([&] { return pool; })));
+    }
+    return pools;
+  });
   module.def(
       "default_pinned_pool", [] { return to_object(erase(default_pinned_pool)); },
       "The process's pool of pinned memory.");

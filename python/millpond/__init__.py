@@ -1,5 +1,10 @@
 """A GPU memory manager. Importing it needs no GPU and starts no CUDA context."""
 
+# Not in `__all__`, where they would hide the frameworks themselves.
+from millpond import cupy as cupy
+from millpond import numba as numba
+from millpond import rmm as rmm
+from millpond import torch as torch
 from millpond._core import (
     AsyncResource,
     Buffer,
@@ -36,6 +41,7 @@ from millpond._core import (
     set_error_handler,
 )
 from millpond._errors import CudaError, NoDeviceError, OutOfMemoryError
+from millpond._install import install
 from millpond._overrides import scoped_default_pool, scoped_default_resource
 from millpond._paths import get_cmake_dir, get_include, get_library_dir
 from millpond._records import (
@@ -91,6 +97,7 @@ __all__ = [
     "get_default_resource",
     "get_include",
     "get_library_dir",
+    "install",
     "parse_size",
     "process_report",
     "process_scopes",

@@ -9,9 +9,11 @@
 #include <stdexcept>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <millpond/default_pool.hpp>
 #include <millpond/default_resource.hpp>
+#include <millpond/detail/framework.hpp>
 
 #include "driver/driver.hpp"
 #include "support/spin_lock.hpp"
@@ -149,6 +151,16 @@ device_pool default_pool(device_id device) {
     if (pool.in_effect() == nullptr) pool.base = made;
     if (pool.in_effect() != nullptr) return *pool.in_effect();
   }
+}
+
+std::vector<device_pool> detail::existing_default_pools() {
+  std::vector<device_pool> pools;
+  if (driver::closed()) return pools;
+  const std::lock_guard lock{the_registry().mutex};
+  for (const auto& [device, defaults] : the_registry().devices) {
+    if (const device_pool* const pool = defaults.pool.in_effect()) pools.push_back(*pool);
+  }
+  return pools;
 }
 
 std::optional<device_pool> set_default_pool(const device_pool& pool) {

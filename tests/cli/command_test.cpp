@@ -70,6 +70,12 @@ TEST(command, refuses_a_missing_or_unknown_subcommand) {
   expect_bad_input(run_command({"replay"}), "TRACE");
 }
 
+TEST(command, lists_the_python_subcommands_and_says_how_to_get_them) {
+  EXPECT_THAT(run_command({"--help"}).out, HasSubstr("build-torch"));
+  expect_bad_input(run_command({"run", "--limit", "1GiB", "train.py"}), "python -m millpond run");
+  expect_bad_input(run_command({"build-torch", "--help"}), "pip install");
+}
+
 TEST(info, says_that_there_is_no_gpu) {
   const command_result result = run_command({"info"});
   EXPECT_EQ(result.code, 0);

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <millpond/any_resource.hpp>
 #include <millpond/detail/export.hpp>
@@ -22,6 +23,9 @@ struct MILLPOND_EXPORT pool_access {
 /// The pool whose blocks the resource hands out, itself or through adaptors; else null. It lives
 /// as long as the resource.
 [[nodiscard]] MILLPOND_EXPORT device_pool* pool_under(const any_resource<>& resource) noexcept;
+
+/// The default pools that exist. It makes none, and doesn't start the driver.
+[[nodiscard]] MILLPOND_EXPORT std::vector<device_pool> existing_default_pools();
 
 /// Unlike its handle, no other stream ever has a stream's id. Empty while it captures.
 [[nodiscard]] MILLPOND_EXPORT std::optional<std::uint64_t> id_of_stream(device_id device,

@@ -1,0 +1,119 @@
+"""Runs a program as `python` would, with millpond in it and in the processes that it spawns."""
+
+import builtins
+import functools
+import io
+import os
+import runpy
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import ModuleType, TracebackType
+from typing import Any, NoReturn
+
+from millpond import _import_hook, _install
+
+_SPAWN = "multiprocessing.spawn"
+
+
+def set_up(limit: str | None = None) -> None:
+    """Installs millpond here. Children find the limit in the environment."""
+    _install.install(limit=limit)
+    if _SPAWN in sys.modules:
+        _reach_spawned_children()
+    else:
+        _import_hook.after_import(_SPAWN, _reach_spawned_children)
+
+
+class _SetUpWhenUnpickled:
+    def __reduce__(self) -> tuple[Callable[[], None], tuple[()]]:
+        return set_up, ()
+
+
+@functools.cache
+def _reach_spawned_children() -> None:
+    # A child unpickles this dictionary before it imports the program, and ignores unknown keys.
+    spawn: Any = import_module(_SPAWN)
+    original = spawn.get_preparation_data
+
+    @functools.wraps(original)
+    def get_preparation_data(name: str) -> dict[str, Any]:
+        return {**original(name), "millpond": _SetUpWhenUnpickled()}
+
+    spawn.get_preparation_data = get_preparation_data
+
+
+class Program:
+    """A script, a folder or archive with a `__main__.py`, or a module.
+
+    Making one raises `OSError` for a script that can't be read.
+    """
+
+    def __init__(self, target: str, arguments: list[str], *, is_module: bool) -> None:
+        self._argv = ["-m" if is_module else target, *arguments]
+        self._module = target if is_module else None
+        self._source: bytes | None = None
+        # Joined as text, since Python doesn't tidy the path either.
+        self._path = os.path.join(Path.cwd(), target)  # noqa: PTH118
+        if not is_module and not _holds_modules(self._path):
+            with io.open_code(self._path) as file:
+                self._source = file.read()
+
+    def run(self) -> None:
+        """Returns or raises as the program does, and leaves it as `__main__`."""
+        main = self._become_main()
+        try:
+            if self._source is None:
+                # What the interpreter itself calls; the public functions restore `__main__`.
+                start = runpy._run_module_as_main  # type: ignore[attr-defined]
+                start(self._module or "__main__", alter_argv=self._module is not None)
+            else:
+                exec(compile(self._source, self._path, "exec", dont_inherit=True), vars(main))
+        except SystemExit:
+            raise
+        except BaseException as error:
+            _raise_without_our_frames(error)
+
+    def _become_main(self) -> ModuleType:
+        sys.argv[:] = self._argv
+        if not sys.flags.safe_path:
+            del sys.path[0]
+        main = ModuleType("__main__")
+        vars(main).update(__builtins__=builtins, __annotations__={})
+        if self._source is not None:
+            loader = SourceFileLoader("__main__", self._path)
+            vars(main).update(__file__=self._path, __cached__=None, __loader__=loader)
+            if not sys.flags.safe_path:
+                sys.path.insert(0, str(Path(self._path).resolve().parent))
+        elif self._module is None:
+            sys.path.insert(0, self._path)
+        elif not sys.flags.safe_path:
+            sys.path.insert(0, str(Path.cwd()))
+        sys.modules["__main__"] = main
+        return main
+
+
+def _holds_modules(path: str) -> bool:
+    for hook in sys.path_hooks:
+        try:
+            hook(path)
+        except ImportError:
+            continue
+        return True
+    return False
+
+
+def _raise_without_our_frames(error: BaseException) -> NoReturn:
+    # The interpreter still ends the process, so its exit code and signal are the usual ones.
+    frames = error.__traceback__.tb_next if error.__traceback__ else None
+    hook = sys.excepthook
+
+    def report(kind: type[BaseException], value: BaseException, own: TracebackType | None) -> None:
+        sys.excepthook = hook
+        shown = frames if value is error else own
+        hook(kind, value.with_traceback(shown), shown)
+
+    sys.excepthook = report
+    raise error

@@ -1,0 +1,46 @@
+"""PyTorch on millpond, through an allocator that is compiled against the installed PyTorch."""
+
+import ctypes
+import threading
+from collections.abc import Callable
+from importlib import import_module
+
+from millpond import _frameworks
+
+__all__ = ["install"]
+
+_lock = threading.Lock()
+_installed: ctypes.CDLL | None = None
+
+
+def install() -> None:
+    """Imports PyTorch, and replaces its CUDA allocator. The first use compiles the allocator.
+
+    Raises `RuntimeError` once PyTorch holds GPU memory, for an unknown version or a build without
+    CUDA, and where the allocator can't be compiled.
+    """
+    _prepare()()
+
+
+def _prepare() -> Callable[[], None]:
+    from millpond import _torch_build  # Its imports would slow every `import millpond`.
+
+    # With the import hook in place, this import may itself install the allocator.
+    import_module("torch")
+    if _installed is not None:
+        return lambda: None
+    library = _torch_build.load()
+    return lambda: _commit(library)
+
+
+def _commit(library: ctypes.CDLL) -> None:
+    global _installed
+    with _lock:
+        if _installed is not None:
+            return
+        library.millpond_torch_install.restype = ctypes.c_char_p
+        library.millpond_torch_release_idle.restype = None
+        if (refusal := library.millpond_torch_install()) is not None:
+            raise RuntimeError(refusal.decode(errors="replace"))
+        _installed = library
+        _frameworks.releasers["torch"] = library.millpond_torch_release_idle

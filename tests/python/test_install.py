@@ -1,0 +1,171 @@
+"""`install` and the allocators, on the simulator, under stand-ins for the frameworks."""
+
+import gc
+import importlib.util
+import os
+import pickle
+import sys
+
+import millpond
+import pytest
+from programs import HERE, MIB, isolated
+
+STAND_INS = [HERE / "stand_ins"]
+simulated = isolated(path=STAND_INS, MILLPOND_DRIVER="simulated")
+
+
+def live_bytes(device=0):
+    return millpond.default_pool(device).usage().live_bytes
+
+
+@simulated
+def test_frameworks_are_installed_when_the_program_imports_them():
+    import cupy
+
+    millpond.install()
+    allocator = cupy.state.allocator
+    millpond.install()
+    assert cupy.state.allocator is allocator is not None
+
+    assert importlib.util.find_spec("rmm").origin.endswith("__init__.py")
+    assert not {"torch", "numba", "rmm"} & set(sys.modules)
+    from rmm.mr import resources
+
+    assert list(resources) == [0]
+    assert type(sys.modules["rmm"].__loader__).__name__ == "SourceFileLoader"
+
+    import numba  # noqa: F401
+
+    assert "numba.cuda" not in sys.modules
+    from numba.cuda.cudadrv.driver import Context
+
+    assert Context.manager_type.__module__ == "millpond.numba"
+    assert not millpond._core._default_pools()
+
+
+@isolated(path=STAND_INS, MILLPOND_DRIVER="simulated", MILLPOND_CONF="limit:1GiB,headroom:1MiB")
+def test_options_reach_later_pools_and_only_the_limit_an_existing_one():
+    for bad in {"limit": "lots"}, {"limit": -1}, {"headroom": "101%"}, {"backend": "fast"}:
+        with pytest.raises(ValueError, match=next(iter(bad))):
+            millpond.install(**bad)
+    for bad in 0.8, True:
+        with pytest.raises(TypeError, match="limit"):
+            millpond.install(limit=bad)
+
+    millpond.install(limit="50%", backend="chunks")
+    assert not millpond._core._default_pools()
+    pool = millpond.default_pool(0)
+    assert (pool.limit, pool.headroom, pool.backend) == (40 << 30, MIB, "chunks")
+
+    millpond.install(limit=8 * MIB, backend="chunks")
+    for late in {"backend": "virtual_memory"}, {"headroom": "1GiB"}:
+        with pytest.raises(RuntimeError, match="too late"):
+            millpond.install(limit="2GiB", **late)
+    assert pool.limit == millpond.DevicePool(0).limit == 8 * MIB
+
+
+@simulated
+def test_too_late_for_one_framework_changes_nothing():
+    import cupy
+    from numba.cuda.cudadrv.driver import Context
+
+    Context()
+    with pytest.raises(RuntimeError, match=r"too late to put Numba.*millpond run"):
+        millpond.install(limit="1GiB")
+    import rmm
+
+    assert (cupy.state.allocator, rmm.mr.resources) == (None, {})
+    assert "MILLPOND_CONF" not in os.environ
+
+
+@isolated(path=STAND_INS, MILLPOND_DRIVER="simulated", TORCH_BUILD="2.11.0+cpu")
+def test_cpu_build_is_left_alone_unless_it_is_asked_for():
+    millpond.install()
+    with pytest.warns(RuntimeWarning, match="built for the CPU"):
+        import torch
+    torch.version.hip = "7.0"
+    with pytest.raises(RuntimeError, match="ROCm"):
+        millpond.torch.install()
+
+
+@pytest.mark.skipif(os.access("/dev/nvidiactl", os.F_OK), reason="this machine has a GPU")
+@isolated(path=STAND_INS, MILLPOND_DRIVER=None)
+def test_imports_work_with_no_gpu():
+    millpond.install(limit="80%")
+    with pytest.warns(RuntimeWarning, match="no GPU"):
+        import cupy
+    assert cupy.state.allocator is None
+
+
+@isolated(path=STAND_INS, MILLPOND_DRIVER="simulated", TORCH_BUILD="2.9.1 13.0")
+def test_unknown_pytorch_fails_each_import_without_running_it_twice():
+    millpond.install()
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match=r"PyTorch 2\.11 to .*, but this is 2\.9\.1"):
+            import torch  # noqa: F401
+    assert os.environ["TORCH_RUNS"] == "x"
+
+
+@simulated
+def test_cupy_retries_after_garbage_and_then_raises_both_types():
+    millpond.install(limit="64MiB")
+    import cupy
+
+    gc.disable()
+    cycle = [cupy.state.allocator(48 * MIB)]
+    cycle.append(cycle)
+    del cycle
+    kept = cupy.state.allocator(48 * MIB)
+    with pytest.raises(cupy.OutOfMemoryError, match="limit") as caught:
+        cupy.state.allocator(48 * MIB)
+    for error in caught.value, pickle.loads(pickle.dumps(caught.value)):
+        assert isinstance(error, millpond.OutOfMemoryError)
+        assert isinstance(error, cupy.OutOfMemoryError)
+        assert (error.requested_bytes, str(error)) == (kept.size, str(caught.value))
+
+    pinned = cupy.state.pinned_allocator(4096)
+    assert millpond.default_pinned_pool().usage().live_bytes == pinned.size == 4096
+
+
+@simulated
+def test_numbas_frees_wait_for_the_device_in_batches():
+    millpond.install(limit="64MiB")
+    import cupy
+    from numba.cuda.cudadrv.driver import Context, CudaAPIError
+
+    context = Context()
+    manager = context.memory_manager
+    manager.memalloc(14 * MIB)
+    assert (context.waits, live_bytes()) == (0, 14 * MIB)
+    cupy.state.allocator(56 * MIB)
+    assert (context.waits, live_bytes()) == (1, 0)
+    for _ in range(65):
+        manager.memalloc(256)
+    assert (context.waits, live_bytes()) == (2, 0)
+
+    context.capturing = True
+    manager.memalloc(48 * MIB)
+    with pytest.raises(CudaAPIError) as caught:
+        manager.memalloc(48 * MIB)
+    assert isinstance(caught.value, millpond.OutOfMemoryError)
+    context.capturing = False
+    with pytest.raises(RuntimeError, match="backend:chunks"):
+        manager.get_ipc_handle(manager.memalloc(48 * MIB))
+    with pytest.raises(RuntimeError, match=r"cuda\.close"):
+        Context().memory_manager.memalloc(1)
+
+
+@simulated
+def test_rmm_frees_to_the_resource_that_allocated():
+    millpond.rmm.install()
+    import rmm
+
+    resource, first = rmm.mr.resources[0], millpond.default_pool(0)
+    pointer = resource.allocate(MIB, 0)
+    millpond.set_default_pool(millpond.DevicePool(0, limit=4 * MIB))
+    with pytest.raises(MemoryError):
+        resource.allocate(8 * MIB, 0)
+    assert first.usage().live_bytes == MIB
+    resource.deallocate(pointer, MIB, 0)
+    resource.deallocate(resource.allocate(0, 0), 0, 0)
+    assert first.usage().live_bytes == 0
