@@ -51,7 +51,7 @@ def begin_using(device: int) -> None:
 def _out_of_memory_type(framework_type: type) -> type[Exception]:
     """An exception that is both millpond's and the framework's."""
 
-    class OutOfMemoryError(millpond.OutOfMemoryError, framework_type):  # type: ignore[misc,valid-type]
+    class OutOfMemoryError(millpond.OutOfMemoryError, framework_type):  # type: ignore[misc]
         __module__ = "millpond"
         __qualname__ = "OutOfMemoryError"
         __str__ = BaseException.__str__

@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
+from typing import Literal, get_args
 
 import millpond
 from millpond import _core, _frameworks, _import_hook, cupy, numba, rmm, torch
@@ -18,14 +19,15 @@ _PREPARE = {
     "numba.cuda": numba._prepare,
     "rmm": rmm._prepare,
 }
-_BACKENDS = ("automatic", "virtual_memory", "chunks")
+_Backend = Literal["automatic", "virtual_memory", "chunks"]
+_BACKENDS = get_args(_Backend)
 
 
 def install(
     *,
     limit: int | str | None = None,
     headroom: int | str | None = None,
-    backend: str | None = None,
+    backend: _Backend | None = None,
 ) -> None:
     """Puts PyTorch, CuPy, Numba and RMM on the default resource of each device.
 
@@ -87,7 +89,7 @@ def _setting(key: str, value: int | str) -> str:
 
 
 def _require_settings(
-    pool: "millpond.DevicePool", headroom: int | str | None, backend: str | None
+    pool: "millpond.DevicePool", headroom: int | str | None, backend: _Backend | None
 ) -> None:
     if headroom is None and backend is None:
         return

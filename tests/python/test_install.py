@@ -4,11 +4,12 @@ import gc
 import importlib.util
 import os
 import pickle
+import subprocess
 import sys
 
 import millpond
 import pytest
-from programs import HERE, MIB, isolated
+from programs import HERE, MIB, isolated, output, python
 
 STAND_INS = [HERE / "stand_ins"]
 simulated = isolated(path=STAND_INS, MILLPOND_DRIVER="simulated")
@@ -169,3 +170,44 @@ def test_rmm_frees_to_the_resource_that_allocated():
     resource.deallocate(pointer, MIB, 0)
     resource.deallocate(resource.allocate(0, 0), 0, 0)
     assert first.usage().live_bytes == 0
+
+
+CONTROL = """
+#include <millpond_simulator/control.hpp>
+namespace sim = millpond::simulator;
+extern "C" void use_two_devices() { sim::configure({{}, {}}); }
+extern "C" int faults_after_touch(void* block, int device) {
+  sim::touch({nullptr, device}, block, 1);
+  return static_cast<int>(sim::violation_count());
+}
+"""
+TWO_DEVICES = """
+import ctypes, sys, millpond
+control = ctypes.CDLL(sys.argv[1])
+control.use_two_devices()
+millpond.install(limit="1GiB")
+import cupy, rmm
+assert list(rmm.mr.resources) == [0, 1]
+
+cupy.state.device = 1
+second = cupy.state.allocator(4096)
+assert [pool.device for pool in millpond._core._default_pools()] == [second.device] == [1]
+first = rmm.mr.resources[0].allocate(4096, 0)
+assert control.faults_after_touch(ctypes.c_void_p(first), 1) == 0
+assert control.faults_after_touch(ctypes.c_void_p(second.pointer), 0) == 0
+
+cupy.state.device = 0
+del second
+print([(pool.limit, pool.usage().live_bytes) for pool in millpond._core._default_pools()])
+"""
+
+
+def test_only_used_devices_get_pools_which_are_open_to_each_other(tmp_path):
+    (tmp_path / "control.cpp").write_text(CONTROL)
+    folder = millpond.get_library_dir()
+    flags = ["-std=c++20", "-shared", "-fPIC", f"-I{HERE.parents[1] / 'simulator/include'}"]
+    libraries = [f"-L{folder}", f"-Wl,-rpath,{folder}", "-lmillpond_simulator"]
+    subprocess.run(["c++", *flags, "control.cpp", *libraries], cwd=tmp_path, check=True)
+    words = ("-c", TWO_DEVICES, tmp_path / "a.out")
+    result = python(*words, path=STAND_INS, MILLPOND_DRIVER="simulated")
+    assert output(result) == f"{[(1 << 30, 4096), (1 << 30, 0)]}\n"
