@@ -16,6 +16,8 @@ constexpr std::size_t least_pages_per_pool = 128;
 constexpr std::size_t least_pages_per_limit = 4096;
 constexpr std::size_t least_pages_per_room = 16;
 constexpr std::size_t least_large_page = 6 * mib;
+// While one stream has the pool to itself and nothing has had to move, there are few holes.
+constexpr std::size_t least_calm_page = 24 * mib;
 
 }  // namespace
 
@@ -97,7 +99,9 @@ bool mapped_backing::fill(range_id vacancy, std::size_t least, shortage& why) {
 
   const zone where = ranges_[vacancy].home;
   const std::size_t scale = footprint_.held(where) + least;
-  const std::size_t floor = where == zone::large ? std::min(scale / 8, least_large_page) : 0;
+  const std::size_t large_floor = footprint_.is_calm() ? std::min(scale / 4, least_calm_page)
+                                                       : std::min(scale / 8, least_large_page);
+  const std::size_t floor = where == zone::large ? large_floor : 0;
   const std::size_t ceiling =
       std::min(footprint_.limit().value_or(unlimited) / least_pages_per_limit,
                (room - least) / least_pages_per_room);
