@@ -54,9 +54,9 @@ void timeline::poll() {
     set_passed(fence);
     return true;
   };
-  // An idle stream takes one query, and one that is stuck takes two.
-  if (reached(last)) return;
-  while (passed_ + 1 < last && reached(passed_ + 1)) {
+  // An idle stream takes one query, one that keeps up two, and one that is stuck three.
+  if (reached(last) || (last - 1 > passed_ && reached(last - 1))) return;
+  while (passed_ + 2 < last && reached(passed_ + 1)) {
   }
 }
 

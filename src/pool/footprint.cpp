@@ -27,8 +27,9 @@ constexpr std::size_t most_unfenced_blocks = 64;
 
 }  // namespace
 
-footprint::footprint(const footprint_bounds& bounds)
+footprint::footprint(const footprint_bounds& bounds, bool host_ordered)
     : bounds_{bounds}, available_{bounds.total_bytes} {
+  allowance_.reuses_cache = !host_ordered;
   set_limit(bounds.limit);
 }
 
@@ -153,6 +154,8 @@ void footprint::share_out() noexcept {
   allowance_.unfenced_bytes =
       std::min(ceiling / 2, std::max(held() / 32, 16 * mib) + bonus) / lanes;
   allowance_.excess_bytes = std::min(ceiling / 2, 6 * mib + bonus) / lanes;
+  // Excess can't be taken back, so there is less of it where bytes may run out.
+  allowance_.excess_shift = bounds_.limit || room < held() ? 7 : 6;
   for (std::size_t where = 0; where < largest_page_.size(); ++where) {
     allowance_.toll[where] = std::max(largest_page_[where], pinned / most_blocks);
   }

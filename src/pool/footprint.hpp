@@ -26,8 +26,12 @@ struct alignas(64) allowance {
   relaxed<std::size_t> large_bytes;
   /// Small blocks that it may keep while the pool grows, besides a share of its live ones.
   relaxed<std::size_t> small_bytes;
-  /// Bytes that a lane may hand out beyond those requested, to make a cached block do.
+  /// Bytes that a lane may hand out beyond those requested, to make a cached block do: these,
+  /// and its live bytes shifted down by that.
   relaxed<std::size_t> excess_bytes;
+  relaxed<unsigned> excess_shift;
+  /// False where the CPU uses the blocks. A cache then only collects them for one fence.
+  bool reuses_cache = true;
 };
 
 /// Why a pool could not grow.
@@ -51,7 +55,7 @@ struct footprint_bounds {
 /// it has (the slack), and how much may be out of reach in caches. Under the pool's lock.
 class footprint {
  public:
-  explicit footprint(const footprint_bounds& bounds);
+  footprint(const footprint_bounds& bounds, bool host_ordered);
 
   [[nodiscard]] const allowance& per_lane() const noexcept { return allowance_; }
   [[nodiscard]] const std::optional<std::size_t>& limit() const noexcept { return bounds_.limit; }

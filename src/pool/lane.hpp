@@ -47,7 +47,8 @@ class alignas(64) lane {
       return revive(found, wanted);
     }
     const cached_block* const found = small_.pop(wanted, [&](std::size_t units) {
-      const bool generous = excess_bytes_ < allowed.excess_bytes + live_bytes_ / 128;
+      const bool generous =
+          excess_bytes_ < allowed.excess_bytes + (live_bytes_ >> allowed.excess_shift);
       return units * unit_bytes - wanted.bytes <= wanted.bytes >> (generous ? 3 : 7);
     });
     return found != nullptr ? revive(*found, wanted) : 0;
@@ -78,8 +79,9 @@ class alignas(64) lane {
   /// Whether its large blocks should go back to the heap. They do when the last of several is
   /// freed, since the stream may be about to end.
   [[nodiscard]] bool hoards(const allowance& allowed) const noexcept {
-    return large_.bytes() > allowed.large_bytes ||
-           large_.size() > (live_large_bytes_ != 0 ? large_cache::most_blocks : 1);
+    return allowed.reuses_cache &&
+           (large_.bytes() > allowed.large_bytes ||
+            large_.size() > (live_large_bytes_ != 0 ? large_cache::most_blocks : 1));
   }
 
   /// Needs no lock.

@@ -15,7 +15,7 @@ constexpr std::size_t takes_of_rivalry = 1024;
 stock::stock(const pool_settings& settings, const backing_factory& make_backing)
     : host_ordered{settings.host_ordered},
       identity{settings.device ? driver::primary_context(*settings.device) : nullptr},
-      budget{settings.bounds},
+      budget{settings.bounds, host_ordered},
       lanes{ranges, host_ordered ? merge_rule::same_fence : merge_rule::own_and_clean},
       captures{ranges},
       memory{make_backing(ranges, budget)},
