@@ -6,6 +6,9 @@ JOBS ?= $(shell nproc)
 CMAKE_ARGS ?=
 CTEST_ARGS ?=
 BENCH_ARGS ?=
+PYTEST_ARGS ?=
+PYTHON ?= python3
+VENV ?= $(BUILD)/venv
 
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
@@ -13,7 +16,7 @@ SHELL := bash
 .SILENT:
 # The targets share one build folder, and each is parallel inside.
 .NOTPARALLEL:
-.PHONY: all demo test gpu-test bench install lint format clean
+.PHONY: all demo test python-test gpu-test bench install lint format clean
 
 # $(call configure,FOLDER,TESTS,GPU_TESTS,BENCH[,MORE]) also sets the shell's $cmake.
 define configure
@@ -21,11 +24,23 @@ scripts/provide c++ >/dev/null
 cmake=$$(scripts/provide cmake)
 ninja=$$(scripts/provide ninja)
 "$$cmake" -S . -B "$(1)" -G Ninja -DCMAKE_MAKE_PROGRAM="$$ninja" -DMILLPOND_BUILD_TESTS=$(2) \
-  -DMILLPOND_BUILD_GPU_TESTS=$(3) -DMILLPOND_BUILD_BENCH=$(4) $(5) $(CMAKE_ARGS)
+  -DMILLPOND_BUILD_GPU_TESTS=$(3) -DMILLPOND_BUILD_BENCH=$(4) -DCMAKE_INSTALL_LIBDIR=lib $(5) \
+  $(CMAKE_ARGS)
 endef
 build = "$$cmake" --build "$(BUILD)" --parallel $(JOBS)
 ctest = "$$(dirname "$$cmake")/ctest" --test-dir "$(BUILD)" --parallel $(JOBS) \
   --output-on-failure --no-tests=error $(CTEST_ARGS)
+python_env = PYTHON="$(PYTHON)" CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) scripts/python-env "$(VENV)"
+
+# $(call pytest,ENVIRONMENT,ARGUMENTS) tests a wheel of the library that was just built.
+define pytest
+if grep -q '^MILLPOND_SANITIZE:STRING=.' "$(BUILD)/CMakeCache.txt"; then
+  echo "Python can't load a sanitized library, so its tests are left out."
+  exit
+fi
+$(python_env) "$(BUILD)"
+env $(1) PATH="$$(dirname "$$cmake"):$$PATH" "$(VENV)/bin/python" -m pytest -q $(2) $(PYTEST_ARGS)
+endef
 
 all:
 	$(call configure,$(BUILD),OFF,OFF,OFF)
@@ -38,11 +53,17 @@ test:
 	$(call configure,$(BUILD),ON,OFF,OFF)
 	$(build)
 	$(ctest) --label-exclude gpu
+	$(call pytest,MILLPOND_DRIVER=simulated)
+
+python-test: all
+	cmake=$$(scripts/provide cmake)
+	$(call pytest,MILLPOND_DRIVER=simulated)
 
 gpu-test:
 	$(call configure,$(BUILD),ON,ON,OFF)
-	$(build) --target gpu_tests
+	$(build) --target gpu_tests millpond_cli
 	$(ctest) --label-regex gpu
+	$(call pytest,-u MILLPOND_DRIVER,-m gpu)
 
 bench:
 	scripts/provide c++ >/dev/null
@@ -60,9 +81,11 @@ install: all
 # A folder of its own, since clang-tidy can't read GCC's precompiled headers. The benchmark's peers
 # are checked where `make bench` has fetched them.
 lint_options = -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON -DMILLPOND_UNITY_BUILD=ON --no-warn-unused-cli \
+  -DMILLPOND_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(abspath $(VENV))/bin/python" \
   -DMILLPOND_BENCH_RMM_DIR="$(abspath $(lastword $(wildcard .deps/librmm-*)))" \
   -DMILLPOND_BENCH_TORCH_DIR="$(abspath $(lastword $(wildcard .deps/torch-*/torch)))"
 lint:
+	$(python_env)
 	has_toolkit=$$(command -v nvcc >/dev/null && echo ON || echo OFF)
 	$(call configure,$(BUILD)/lint,ON,ON,$$has_toolkit,$(lint_options))
 	scripts/lint "$(BUILD)/lint"

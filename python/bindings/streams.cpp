@@ -58,7 +58,8 @@ nb::object handle_number(nb::handle stream) {
     if (!nb::isinstance<nb::tuple>(answer) || nb::len(answer) != 2) {
       refuse_type(answer, "__cuda_stream__() must return (version, handle)");
     }
-    return answer[1];
+    // Numba gives a member of an enumeration for the default stream.
+    return nb::int_{nb::object{answer[1]}};
   }
   return call(package_name("millpond._foreign", "stream_handle"), stream);
 }
