@@ -11,6 +11,7 @@
 #include <c10/util/flat_hash_map.h>
 
 #include <millpond/device_pool.hpp>
+#include <millpond/stream.hpp>
 
 #include "figures.hpp"
 #include "history.hpp"
@@ -67,7 +68,7 @@ class backend final : public forwarding_allocator {
     pools_.end(device, pool);
   }
   void releasePool(DeviceIndex device, MempoolId_t pool) override {
-    if (!detail::is_shut_down()) pools_.release(device, pool);
+    if (!detail::is_shut_down()) native_.releasePool(device, pool);
   }
 
   // reports.cpp
@@ -91,7 +92,8 @@ class backend final : public forwarding_allocator {
 #endif
 
  private:
-  static constexpr std::size_t most_devices = C10_COMPILE_TIME_MAX_GPUS;
+  /// Loops go up to it, since counting the devices starts CUDA.
+  static constexpr DeviceIndex most_devices = C10_COMPILE_TIME_MAX_GPUS;
 
   struct block : lease {
     std::size_t requested = 0;
@@ -100,7 +102,7 @@ class backend final : public forwarding_allocator {
     /// The inner one is empty where it was capturing.
     std::optional<std::optional<std::uint64_t>> external_id;
     context made_at;
-    /// Streams from `record_stream` that no pool could be told of.
+    /// Streams from `record_stream` that no pool could be told of yet.
     std::vector<c10::cuda::CUDAStream> other_users;
   };
 
@@ -109,6 +111,9 @@ class backend final : public forwarding_allocator {
     std::atomic<bool> has_private_blocks{false};
     /// Whether the pool needs a limit or peers.
     std::atomic<bool> has_settings{false};
+    /// Takes over the order of an external stream that may die before a stranded block goes back.
+    std::optional<millpond::stream> relay;
+    std::once_flag relay_made;
 
     // The rest is under `mutex_`.
     figures counts;
@@ -134,6 +139,7 @@ class backend final : public forwarding_allocator {
   void* allocate_privately(DeviceIndex device, size_t bytes, cudaStream_t stream);
   lease take(DeviceIndex device, size_t bytes, cudaStream_t stream);
   void give_back(block& freed);
+  void strand(block& freed);
   void give_back_stranded(DeviceIndex device, std::uint64_t id, cudaStream_t stream);
   std::optional<block> look_up(const void* pointer);
 
@@ -142,6 +148,7 @@ class backend final : public forwarding_allocator {
   void start(DeviceIndex device);
   void apply_settings(DeviceIndex device, const any_resource<>& resource);
   bool release_idle(DeviceIndex device, bool also_trim);
+  void trim(DeviceIndex device);
   /// Empty for a device that PyTorch hasn't used, since a pool would start its context.
   std::optional<device_pool> pool_of(DeviceIndex device);
 

@@ -72,8 +72,10 @@ void* backend::allocate_block(DeviceIndex device, size_t bytes, cudaStream_t str
     devices_[device].counts.add(made.bytes, bytes);
     blocks_.emplace(pointer, std::move(made));
   }
-  if (copy) announce(*copy, true, copy->made_at);
-  return pointer;
+  if (!copy) return pointer;
+  c10::DataPtr until_announced = own(pointer, &delete_block, device);
+  announce(*copy, true, copy->made_at);
+  return until_announced.release_context();
 }
 
 void* backend::allocate_privately(DeviceIndex device, size_t bytes, cudaStream_t stream) {
@@ -120,7 +122,7 @@ void backend::raw_delete(void* pointer) {
   if (found == blocks_.end()) [[unlikely]] {
     lock.unlock();
     native_.raw_delete(pointer);
-    for (DeviceIndex device = 0; device < c10::cuda::device_count(); ++device) {
+    for (DeviceIndex device = 0; device < most_devices; ++device) {
       if (devices_[device].has_private_blocks) absorb_private_figures(device);
     }
     return;
@@ -146,22 +148,32 @@ void backend::give_back(block& freed) {
     return freed.give_back(freed.stream);
   }
   try {
-    if (!freed.external_id) {
-      const detail::placement owner = place(freed.device, freed.stream);
-      for (const c10::cuda::CUDAStream& user : freed.other_users) {
-        owner.wait_for(place(user.device_index(), user.stream()));
-      }
-      return freed.give_back(freed.stream);
-    }
+    if (freed.external_id) return strand(freed);
+    const detail::placement owner = place(freed.device, freed.stream);
     for (const c10::cuda::CUDAStream& user : freed.other_users) {
-      place(user.device_index(), user.stream()).synchronize();
+      owner.wait_for(place(user.device_index(), user.stream()));
     }
-    const std::lock_guard lock{mutex_};
-    devices_[freed.device].stranded[*freed.external_id].push_back(freed);
+    freed.give_back(freed.stream);
   } catch (...) {
     // Its last use is unknown, so it is kept.
     detail::report_exception(freed.pointer);
   }
+}
+
+void backend::strand(block& freed) {
+  device_state& state = devices_[freed.device];
+  for (const c10::cuda::CUDAStream& each : freed.other_users) {
+    const detail::placement user = place(each.device_index(), each.stream());
+    if (device_pool* const pool = detail::pool_under(freed.source)) {
+      std::call_once(state.relay_made, [&] { state.relay.emplace(device_id{freed.device}); });
+      place(freed.device, state.relay->get()).wait_for(user);
+      pool->use_on(freed.pointer, *state.relay);
+    } else {
+      user.synchronize();
+    }
+  }
+  const std::lock_guard lock{mutex_};
+  state.stranded[*freed.external_id].push_back(freed);
 }
 
 void backend::give_back_stranded(DeviceIndex device, std::uint64_t id, cudaStream_t stream) {
@@ -180,6 +192,7 @@ void backend::recordStream(const c10::DataPtr& data, c10::cuda::CUDAStream strea
   const auto found = blocks_.find(data.get());
   if (found == blocks_.end()) {
     lock.unlock();
+    pools_.expect_waiting_blocks();
     c10::DataPtr borrowed = own(data.get(), native_.raw_deleter(), data.device().index());
     const auto hand_back = c10::make_scope_exit([&] { borrowed.release_context(); });
     return native_.recordStream(borrowed, stream);
@@ -188,8 +201,12 @@ void backend::recordStream(const c10::DataPtr& data, c10::cuda::CUDAStream strea
   const bool is_local = stream.device_index() == used.device;
   if (is_local && handle == used.stream) return;
   // To a pool, the null handle means the default stream of its own device.
+  const bool is_ambiguous = !is_local && handle == nullptr;
+  // A pool needs the stream until it has the block back, which for a stranded one is much later.
+  const bool may_die_first = used.external_id && is_external_stream(stream, handle) &&
+                             detail::id_of_stream(device_id{stream.device_index()}, handle);
   device_pool* const pool =
-      is_local || handle != nullptr ? detail::pool_under(used.source) : nullptr;
+      is_ambiguous || may_die_first ? nullptr : detail::pool_under(used.source);
   if (pool != nullptr) {
     lock.unlock();
     pool->use_on(data.get(), handle);

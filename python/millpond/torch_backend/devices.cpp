@@ -10,6 +10,15 @@
 #include "backend.hpp"
 
 namespace millpond::torch {
+namespace {
+
+constexpr const char* needs_a_pool =
+    "millpond: a memory fraction needs the default resource to be a DevicePool. Put a LimitAdaptor "
+    "over this one instead";
+
+constexpr std::size_t least_page_bytes = std::size_t{2} << 20;
+
+}  // namespace
 
 any_resource<> backend::resource_of(DeviceIndex device) {
   device_state& state = devices_[device];
@@ -41,13 +50,22 @@ std::optional<device_pool> backend::pool_of(DeviceIndex device) {
 // The default can be replaced at any time, and the new pool needs them too.
 void backend::apply_settings(DeviceIndex device, const any_resource<>& resource) {
   device_pool* const pool = detail::pool_under(resource);
-  if (pool == nullptr) return;
   device_state& state = devices_[device];
+  // It may be the last handle of its pool, which must not die under the lock.
+  std::optional<device_pool> before;
   std::unique_lock lock{mutex_};
+  if (pool == nullptr) {
+    const bool is_limited = state.limit.has_value();
+    lock.unlock();
+    TORCH_CHECK_NOT_IMPLEMENTED(!is_limited, needs_a_pool);
+    return;
+  }
   if (state.set_up == *pool && state.applied == state.version) return;
-  const std::optional<device_pool> before = std::exchange(state.set_up, *pool);
+  before = std::exchange(state.set_up, *pool);
   const std::optional<std::size_t> in_effect = pool->options().limit;
-  if (before != *pool || in_effect != state.limit_given) state.own_limit = in_effect;
+  // While another thread is at it, the limit in effect may be an earlier fraction.
+  const bool was_changed = state.applied != 0 && in_effect != state.limit_given;
+  if (before != *pool || was_changed) state.own_limit = in_effect;
   std::optional<std::size_t> limit = state.own_limit;
   if (state.limit) limit = std::min(*state.limit, limit.value_or(*state.limit));
   state.limit_given = limit;
@@ -67,9 +85,8 @@ void backend::apply_settings(DeviceIndex device, const any_resource<>& resource)
 void backend::setMemoryFraction(double fraction, DeviceIndex device) {
   const auto total = static_cast<double>(native_.getMemoryInfo(device).second);
   const any_resource<> resource = get_default_resource(device_id{device});
-  TORCH_CHECK_NOT_IMPLEMENTED(detail::pool_under(resource) != nullptr,
-                              "millpond: a memory fraction needs the default resource to be a "
-                              "DevicePool. Put a LimitAdaptor over this one instead");
+  TORCH_CHECK_NOT_IMPLEMENTED(fraction >= 1 || detail::pool_under(resource) != nullptr,
+                              needs_a_pool);
   native_.setMemoryFraction(fraction, device);
   device_state& state = devices_[device];
   {
@@ -95,12 +112,14 @@ void backend::enablePeerAccess(DeviceIndex user, DeviceIndex owner) {
 
   // Tensors of earlier defaults may be alive.
   std::vector<device_pool> pools;
+  const auto note_pool = [&](const lease& each) {
+    const device_pool* pool = each.device == owner ? detail::pool_under(each.source) : nullptr;
+    if (pool != nullptr && std::ranges::find(pools, *pool) == pools.end()) pools.push_back(*pool);
+  };
+  pools_.for_each_segment(note_pool);
   {
     const std::lock_guard lock{mutex_};
-    for (const auto& [pointer, each] : blocks_) {
-      const device_pool* pool = each.device == owner ? detail::pool_under(each.source) : nullptr;
-      if (pool != nullptr && std::ranges::find(pools, *pool) == pools.end()) pools.push_back(*pool);
-    }
+    for (const auto& [pointer, each] : blocks_) note_pool(each);
   }
   for (device_pool& each : pools) each.enable_peer_access(device_id{user});
 }
@@ -120,14 +139,14 @@ void backend::emptyCache(MempoolId_t pool) {
   if (detail::is_shut_down()) return;
   const bool is_everything = pool == MempoolId_t{0, 0};
   native_.emptyCache(pool);
-  for (DeviceIndex device = 0; device < c10::cuda::device_count(); ++device) {
+  for (DeviceIndex device = 0; device < most_devices; ++device) {
     if (devices_[device].used) release_idle(device, is_everything);
   }
 }
 
 bool backend::release_idle() {
   bool any = false;
-  for (DeviceIndex device = 0; device < c10::cuda::device_count(); ++device) {
+  for (DeviceIndex device = 0; device < most_devices; ++device) {
     if (devices_[device].used) any |= release_idle(device, false);
   }
   return any;
@@ -135,8 +154,8 @@ bool backend::release_idle() {
 
 bool backend::release_idle(DeviceIndex device, bool also_trim) {
   device_state& state = devices_[device];
-  // Not inside `unless_capturing`: with a history it takes the GIL, whose holder may be releasing a
-  // pool.
+  // Not inside `unless_capturing`: with a history it takes the GIL, whose holder may be beginning a
+  // capture.
   if (state.has_private_blocks && pools_.unless_capturing(device, [] {})) {
     native_.emptyCache({0, 0});
     absorb_private_figures(device);
@@ -157,10 +176,21 @@ bool backend::release_idle(DeviceIndex device, bool also_trim) {
     const std::lock_guard lock{mutex_};
     state.counts.count_synchronization();
   }
-  if (std::optional<device_pool> pool = also_trim ? pool_of(device) : std::nullopt) {
-    pools_.unless_capturing(device, [&] { pool->trim(); });
-  }
+  if (also_trim) trim(device);
   return any;
+}
+
+void backend::trim(DeviceIndex device) {
+  std::optional<device_pool> pool = pool_of(device);
+  if (!pool) return;
+  pools_.unless_capturing(device, [&] {
+    // Natively cudaFree waits, which hides a missing `record_stream`. An unmap would fault there.
+    if (const pool_usage usage = pool->usage();
+        usage.held_bytes >= usage.live_bytes + least_page_bytes) {
+      detail::synchronize_device(device_id{device});
+    }
+    pool->trim();
+  });
 }
 
 void backend::enable(bool on) {

@@ -38,10 +38,17 @@ class figures {
       for (std::size_t kind = 0; kind < kinds; ++kind) {
         const stat& now = (native.*which)[kind];
         stat& seen = (absorbed_.*which)[kind];
-        (own_.*which)[kind].decrease(advance(seen.freed, now.freed));
-        (own_.*which)[kind].increase(advance(seen.allocated, now.allocated));
+        // Only the net change is known, and either half alone would give a false extreme.
+        const std::int64_t added = advance(seen.allocated, now.allocated);
+        const std::int64_t freed = advance(seen.freed, now.freed);
+        stat& sum = (own_.*which)[kind];
+        sum.allocated += added;
+        sum.freed += freed;
+        sum.current += added - freed;
+        sum.peak = std::max(sum.peak, sum.current);
       }
     }
+    own_.num_ooms += advance(absorbed_.num_ooms, native.num_ooms);
   }
 
   /// `foreign_bytes` are segments that a `MemPool` has from an allocator of its own.
@@ -102,10 +109,10 @@ class figures {
     }
   }
 
-  static std::size_t advance(std::int64_t& seen, std::int64_t now) noexcept {
+  static std::int64_t advance(std::int64_t& seen, std::int64_t now) noexcept {
     const std::int64_t news = std::max<std::int64_t>(now - seen, 0);
     seen += news;
-    return static_cast<std::size_t>(news);
+    return news;
   }
 
   static stat since(const counter& start, const counter& now) noexcept {

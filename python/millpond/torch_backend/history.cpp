@@ -6,7 +6,7 @@
 
 namespace millpond::torch {
 
-void history::configure(bool on, api::CreateContextFn gather, std::size_t most_entries,
+void history::configure(bool on, api::CreateContextFn recorder, std::size_t most_entries,
                         api::RecordContext when, bool clear,
                         const std::vector<std::string>& skipped) {
   const std::lock_guard lock{mutex_};
@@ -14,8 +14,8 @@ void history::configure(bool on, api::CreateContextFn gather, std::size_t most_e
   for (const std::string& name : skipped) {
     skipped_.insert(c10::CachingDeviceAllocator::parseTraceEntryAction(name));
   }
-  if (gather != nullptr) gather_ = gather;
-  when_ = on && gather != nullptr ? when : api::RecordContext::NEVER;
+  if (recorder != nullptr) gather_ = recorder;
+  when_ = on && recorder != nullptr ? when : api::RecordContext::NEVER;
   on_ = on;
   most_entries_ = std::max<std::size_t>(most_entries, 1);
   if (clear || !on) entries_.clear();

@@ -27,7 +27,7 @@ class history {
     std::string note;
   };
 
-  void configure(bool on, api::CreateContextFn gather, std::size_t most_entries,
+  void configure(bool on, api::CreateContextFn recorder, std::size_t most_entries,
                  api::RecordContext when, bool clear, const std::vector<std::string>& skipped);
   void attach(api::AllocatorTraceTracker tracker);
 

@@ -24,6 +24,11 @@ void require_replaceable(api::CUDAAllocator& present) {
     }
   }
   if (!present.initialized()) return;
+  if (present.isHistoryEnabled()) {
+    throw std::runtime_error{
+        "it is too late to install millpond: call millpond.install() before "
+        "torch.cuda.memory._record_memory_history()"};
+  }
   for (DeviceIndex device = 0; device < c10::cuda::device_count(); ++device) {
     if (present.getDeviceStats(device).reserved_bytes[0].current != 0) {
       throw std::runtime_error{
@@ -42,6 +47,12 @@ void backend::install() {
   if (instance() != nullptr) return;
   api::CUDAAllocator& native = *api::get();
   require_replaceable(native);
+  if (native.initialized()) {
+    // From here on its figures are those of the private pools.
+    for (DeviceIndex device = 0; device < c10::cuda::device_count(); ++device) {
+      native.resetAccumulatedStats(device);
+    }
+  }
   instance_ = new backend{native};
   api::allocator = instance();
   // For `torch.accelerator`, and for tensors that are made without a kernel of their own.

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <exception>
 
+#include <c10/core/DeviceGuard.h>
 #include <c10/util/ScopeExit.h>
+
+#include <millpond/detail/framework.hpp>
 
 namespace millpond::torch {
 namespace {
@@ -20,6 +23,15 @@ struct segment_wanted : std::exception {
 };
 
 thread_local lease* offered_segment = nullptr;
+thread_local bool is_collecting = false;
+
+/// The native allocator runs it after it has looked at its events, and before it would grow.
+struct stop_collecting final : c10::FreeMemoryCallback {
+  bool Execute() override {
+    if (is_collecting) throw segment_wanted{0};
+    return false;
+  }
+};
 
 }  // namespace
 
@@ -51,43 +63,74 @@ class private_pools::segment_source final : public forwarding_allocator {
 };
 
 private_pools::private_pools(api::CUDAAllocator& native)
-    : native_{native}, source_{std::make_shared<segment_source>(*this)} {}
+    : native_{native}, source_{std::make_shared<segment_source>(*this)} {
+  c10::FreeCudaMemoryCallbacksRegistry()->Register(
+      "millpond", [] { return std::make_unique<stop_collecting>(); });
+}
 
 void private_pools::retain(DeviceIndex device, MempoolId_t pool,
                            std::shared_ptr<api::CUDAAllocator> source) {
-  const std::lock_guard changing{changes_};
-  if (source == nullptr && !users_.contains({device, pool})) source = source_;
-  native_.createOrIncrefPool(device, pool, std::move(source));
-  ++users_[{device, pool}];
-}
-
-void private_pools::release(DeviceIndex device, MempoolId_t pool) {
-  const std::lock_guard changing{changes_};
-  native_.releasePool(device, pool);
-  if (--users_[{device, pool}] <= 0) users_.erase({device, pool});
+  const std::lock_guard making{making_};
+  std::erase_if(sources_, [](const auto& each) { return each.second.expired(); });
+  if (sources_.contains({device, pool})) {
+    return native_.createOrIncrefPool(device, pool, std::move(source));
+  }
+  const bool is_ours = source == nullptr;
+  const auto holder =
+      std::make_shared<std::shared_ptr<api::CUDAAllocator>>(is_ours ? source_ : source);
+  const std::shared_ptr<api::CUDAAllocator> watched{holder, holder->get()};
+  try {
+    native_.createOrIncrefPool(device, pool, watched);
+    sources_[{device, pool}] = watched;
+  } catch (const c10::Error&) {
+    if (!is_ours) throw;
+    // The pool is older than the back end, and can't be given a source now.
+    native_.createOrIncrefPool(device, pool);
+  }
 }
 
 void private_pools::begin(DeviceIndex device, MempoolId_t pool, filter accepts) {
   // Left to make the pool by itself, the native allocator would get its segments from the driver.
   retain(device, pool, nullptr);
-  const auto let_go = c10::make_scope_exit([&] { release(device, pool); });
+  const auto let_go = c10::make_scope_exit([&] { native_.releasePool(device, pool); });
+  if (may_have_waiting_blocks_) collect_waiting_blocks(device, accepts);
 
-  const std::lock_guard changing{changes_};
+  const std::lock_guard beginning{beginning_};
   native_.beginAllocateToPool(device, pool, accepts);
-  ++users_[{device, pool}];
   const std::lock_guard lock{mutex_};
   filters_.emplace(key{device, pool}, std::move(accepts));
   diverting_ = true;
 }
 
 void private_pools::end(DeviceIndex device, MempoolId_t pool) {
-  const std::lock_guard changing{changes_};
   {
     const std::lock_guard lock{mutex_};
     filters_.erase({device, pool});
     diverting_ = !filters_.empty();
   }
   native_.endAllocateToPool(device, pool);
+}
+
+// The native allocator takes such blocks back only in an ordinary allocation, of which it now sees
+// none. So one is begun here, and cut short.
+void private_pools::collect_waiting_blocks(DeviceIndex device, const filter& accepts) {
+  if (may_capture(device)) return;
+  // A graph's filter accepts no stream that isn't capturing, and may come amid its capture.
+  cudaStream_t stream = c10::cuda::getCurrentCUDAStream(device).stream();
+  if (!detail::id_of_stream(device_id{device}, stream) || !accepts(stream)) return;
+  const c10::DeviceGuard guard{c10::Device{c10::DeviceType::CUDA, device}};
+  is_collecting = true;
+  const auto finish = c10::make_scope_exit([] { is_collecting = false; });
+  try {
+    native_.raw_delete(native_.raw_alloc_with_stream(1, stream));
+  } catch (const segment_wanted&) {  // NOLINT(bugprone-empty-catch): the usual way out
+  }
+}
+
+bool private_pools::may_capture(DeviceIndex device) {
+  const std::lock_guard lock{mutex_};
+  return std::ranges::any_of(filters_,
+                             [&](const auto& each) { return each.first.first == device; });
 }
 
 bool private_pools::any_accepts(DeviceIndex device, cudaStream_t stream) {
@@ -116,6 +159,11 @@ void* private_pools::allocate(std::size_t bytes, cudaStream_t stream,
     withdraw();
     offer = take_segment(missing);
   }
+}
+
+void private_pools::for_each_segment(const std::function<void(const lease&)>& visit) {
+  const std::lock_guard lock{mutex_};
+  for (const auto& [start, segment] : segments_) visit(segment);
 }
 
 std::optional<DeviceIndex> private_pools::device_of(const void* pointer) {
@@ -148,10 +196,8 @@ void private_pools::put_back(std::vector<lease> segments) {
 }
 
 bool private_pools::unless_capturing(DeviceIndex device, const std::function<void()>& body) {
-  const std::lock_guard changing{changes_};
-  if (std::ranges::any_of(filters_, [&](const auto& each) { return each.first.first == device; })) {
-    return false;
-  }
+  const std::lock_guard beginning{beginning_};
+  if (may_capture(device)) return false;
   body();
   return true;
 }

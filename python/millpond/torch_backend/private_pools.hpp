@@ -18,7 +18,7 @@ namespace millpond::torch {
 /// It asks for a segment, and gives one back, under its own lock, where no resource may be called:
 /// one might run a user's callback. So both are handed over outside its calls.
 ///
-/// Lock order: `changes_`, the native allocator's, `mutex_`.
+/// Lock order: `beginning_`, `making_`, the native allocator's, `mutex_`.
 class private_pools {
  public:
   using filter = std::function<bool(cudaStream_t)>;
@@ -27,7 +27,6 @@ class private_pools {
 
   /// A null `source` stands for millpond.
   void retain(DeviceIndex device, MempoolId_t pool, std::shared_ptr<api::CUDAAllocator> source);
-  void release(DeviceIndex device, MempoolId_t pool);
   void begin(DeviceIndex device, MempoolId_t pool, filter accepts);
   void end(DeviceIndex device, MempoolId_t pool);
 
@@ -39,6 +38,12 @@ class private_pools {
   /// On the current device. It calls `take_segment(bytes)` when the pool must grow.
   void* allocate(std::size_t bytes, cudaStream_t stream,
                  const std::function<lease(std::size_t)>& take_segment);
+
+  /// Says that blocks may have to wait for other streams when they are freed.
+  void expect_waiting_blocks() noexcept { may_have_waiting_blocks_ = true; }
+
+  /// `visit` runs under a lock.
+  void for_each_segment(const std::function<void(const lease&)>& visit);
 
   /// The device of the segment that holds the address, unless it is another source's.
   [[nodiscard]] std::optional<DeviceIndex> device_of(const void* pointer);
@@ -57,15 +62,22 @@ class private_pools {
   using key = std::pair<DeviceIndex, MempoolId_t>;
 
   bool any_accepts(DeviceIndex device, cudaStream_t stream);
+  bool may_capture(DeviceIndex device);
+  void collect_waiting_blocks(DeviceIndex device, const filter& accepts);
 
   api::CUDAAllocator& native_;
   std::shared_ptr<api::CUDAAllocator> source_;
 
-  std::mutex changes_;
-  std::map<key, int> users_;
+  std::atomic<bool> may_have_waiting_blocks_{false};
+
+  /// Recursive, since a trim can run the error handler.
+  std::recursive_mutex beginning_;
+
+  std::mutex making_;
+  /// Each expires with its pool in the native allocator.
+  std::map<key, std::weak_ptr<api::CUDAAllocator>> sources_;
 
   std::mutex mutex_;
-  /// Changes under both locks.
   std::map<key, filter> filters_;
   std::atomic<bool> diverting_{false};
   std::map<const void*, lease> segments_;

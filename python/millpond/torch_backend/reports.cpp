@@ -54,7 +54,7 @@ api::DeviceStats backend::getDeviceStats(DeviceIndex device) {
   counts.absorb(native);
   api::DeviceStats stats = counts.read(native, pages, foreign_bytes);
   // Of another kind of resource, no more is known than what it has given.
-  if (!pool) stats.reserved_bytes = stats.allocated_bytes;
+  if (!pool && devices_[device].used) stats.reserved_bytes = stats.allocated_bytes;
   return stats;
 }
 
