@@ -2,12 +2,14 @@
 
 import gc
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
 import pytest
+from native_library import NativeLibrary
 
 import millpond
 
@@ -84,3 +86,26 @@ def pool(reports):
         gc.collect()
     assert made.usage().live_blocks == 0
     assert reports == []
+
+
+@pytest.fixture(scope="session")
+def native_library(tmp_path_factory):
+    if HAS_GPU or not shutil.which("cmake"):
+        pytest.skip("needs CMake and MILLPOND_DRIVER=simulated")
+    build = tmp_path_factory.mktemp("plug_in")
+    source = Path(__file__).parent / "plug_in"
+    generator = ["-GNinja"] if shutil.which("ninja") else []
+    found_at = f"-Dmillpond_DIR={millpond.get_cmake_dir()}"
+    subprocess.run(["cmake", "-S", source, "-B", build, found_at, *generator], check=True)
+    subprocess.run(["cmake", "--build", build], check=True)
+    return NativeLibrary(build / "libplug_in.so")
+
+
+@pytest.fixture
+def native(native_library):
+    """A C++ library in this process, with the simulator's checker, which must find nothing."""
+    native_library.reset()
+    yield native_library
+    violations = native_library.violation_count()
+    native_library.reset()
+    assert violations == 0, "the simulator saw a race or a dead handle"
