@@ -3,6 +3,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <random>
+
 #include <millpond/callback_resource.hpp>
 #include <millpond/default_resource.hpp>
 #include <millpond/statistics_adaptor.hpp>
