@@ -47,8 +47,15 @@ add_library(millpond SHARED
   pool/stock_usage.cpp
   pool/upkeep.cpp
   record/call_site.cpp
+  record/flight_window.cpp
   record/label.cpp
+  record/open_scopes.cpp
+  record/recorder.cpp
+  record/recording_adaptor.cpp
+  record/recording_layer.cpp
+  record/row_writer.cpp
   record/symbols.cpp
+  record/trace_file.cpp
   resource/caching_pool.cpp
   resource/default_resource.cpp
   resource/defaults.cpp

@@ -20,6 +20,7 @@
 #include <millpond/pinned_resource.hpp>
 #include <millpond/pmr_resource.hpp>
 #include <millpond/prefetch_adaptor.hpp>
+#include <millpond/recording_adaptor.hpp>
 #include <millpond/scalar.hpp>
 #include <millpond/size.hpp>
 #include <millpond/statistics_adaptor.hpp>

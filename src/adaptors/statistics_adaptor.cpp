@@ -10,6 +10,7 @@
 #include "adaptors/meter.hpp"
 #include "adaptors/process_meter.hpp"
 #include "driver/driver.hpp"
+#include "record/open_scopes.hpp"
 #include "trace/printable.hpp"
 
 namespace millpond {
@@ -197,6 +198,7 @@ struct statistics_scope::state {
   std::shared_ptr<statistics> owner;
   gauge figures;
   row* own_row = nullptr;
+  std::optional<tracing::scope_name> recorded_as;
 };
 
 statistics_scope::statistics_scope(const std::shared_ptr<detail::statistics_core>& core,
@@ -204,6 +206,8 @@ statistics_scope::statistics_scope(const std::shared_ptr<detail::statistics_core
     : state_{std::make_unique<state>()} {
   state_->owner = std::static_pointer_cast<statistics>(core);
   if (threads == counted_threads::own) state_->figures.thread.emplace();
+  const std::optional<thread_mark>& thread = state_->figures.thread;
+  if (!name.empty()) state_->recorded_as.emplace(name, thread ? &*thread : nullptr);
   state_->own_row = state_->owner->open_scope(state_->figures, std::move(name), threads);
 }
 

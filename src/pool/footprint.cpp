@@ -75,6 +75,7 @@ shortage footprint::refused(std::string message) const {
 
 void footprint::add_page(zone where, std::size_t bytes) noexcept {
   held_[index(where)] += bytes;
+  held_lately_ = held();
   largest_page_[index(where)] = std::max(largest_page_[index(where)], bytes);
   available_ = surplus(available_, bytes);
   for (const std::size_t column : {std::size_t{0}, 1 + index(where)}) {
@@ -86,6 +87,7 @@ void footprint::add_page(zone where, std::size_t bytes) noexcept {
 
 void footprint::remove_page(zone where, std::size_t bytes) noexcept {
   held_[index(where)] -= bytes;
+  held_lately_ = held();
   largest_page_[index(where)] = std::min(largest_page_[index(where)], held(where));
   available_ += std::min(bytes, unlimited - available_);
   for (const std::size_t column : {std::size_t{0}, 1 + index(where)}) {

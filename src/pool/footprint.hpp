@@ -62,6 +62,8 @@ class footprint {
   [[nodiscard]] std::size_t capacity() const noexcept { return capacity_; }
   [[nodiscard]] std::size_t held() const noexcept { return held_[0] + held_[1]; }
   [[nodiscard]] std::size_t held(zone where) const noexcept { return held_[index(where)]; }
+  /// The only figure that may be read without the lock.
+  [[nodiscard]] std::size_t held_lately() const noexcept { return held_lately_; }
   [[nodiscard]] const detail::page_counters& taken() const noexcept { return taken_; }
   [[nodiscard]] std::size_t peak_held() const noexcept {
     return static_cast<std::size_t>(taken_.bytes[0].peak);
@@ -124,6 +126,7 @@ class footprint {
   void share_out() noexcept;
 
   allowance allowance_;
+  relaxed<std::size_t> held_lately_;
   footprint_bounds bounds_;
   std::size_t capacity_ = 0;
   std::array<std::size_t, 2> held_{};

@@ -17,6 +17,7 @@ class open_pool {
   open_pool& operator=(const open_pool&) = delete;
   ~open_pool();
 
+  pool& operator*() const noexcept { return *pool_; }
   pool* operator->() const noexcept { return pool_.get(); }
 
   /// The public `trim`, which also clears up after the device's closed pools.

@@ -66,6 +66,7 @@ class pool : public std::enable_shared_from_this<pool> {
 
   [[nodiscard]] const std::optional<device_id>& device() const noexcept { return device_; }
   [[nodiscard]] pool_usage usage();
+  [[nodiscard]] std::size_t held_lately() const noexcept { return stock_.budget.held_lately(); }
   [[nodiscard]] detail::page_counters pages();
   void reset_peak();
   void set_limit(std::optional<std::size_t> limit);

@@ -28,10 +28,13 @@ const label* label_of(std::string_view text) {
   static constinit interned<std::string, label, std::hash<std::string_view>> labels;
   if (text.empty()) return nullptr;
   text = start_of(text);
-  return labels.find(text, [&] {
+  const label* const found = labels.find(text, [&] {
     const std::string shown = trace::printable(text);
     return label{shown, cell_of(shown)};
   });
+  if (found != nullptr) return found;
+  static const auto* const rest = new label{"(too many names)", "(too many names)"};
+  return rest;
 }
 
 }  // namespace millpond

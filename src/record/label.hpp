@@ -21,7 +21,7 @@ struct label {
 /// The longest text of a label, before it is made printable.
 inline constexpr std::size_t max_label_bytes = 1000;
 
-/// Null for an empty text, and once the process has `interned<>::capacity` labels. Throws
+/// Null for an empty text. Beyond `interned<>::capacity` labels, all new texts share one. Throws
 /// `std::bad_alloc`.
 [[nodiscard]] const label* label_of(std::string_view text);
 

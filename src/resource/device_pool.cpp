@@ -9,6 +9,7 @@
 #include "pool/chunk_backing.hpp"
 #include "pool/mapped_backing.hpp"
 #include "pool/neighbours.hpp"
+#include "record/recording_layer.hpp"
 #include "resource/configuration.hpp"
 #include "resource/pool_layer.hpp"
 
@@ -70,8 +71,9 @@ class core_layer final : public pool_layer {
 };
 
 // From the inside out: the core, the checker, the recorder.
-std::unique_ptr<pool_layer> stack_layers(const open_pool& core, const configuration& /*settings*/) {
+std::unique_ptr<pool_layer> stack_layers(const open_pool& core, const configuration& settings) {
   std::unique_ptr<pool_layer> top = std::make_unique<core_layer>(core);
+  if (!settings.record.empty()) top = make_recording_layer(std::move(top), *core, settings);
   return top;
 }
 
@@ -129,6 +131,10 @@ void device_pool::set_limit(std::optional<std::size_t> limit) {
 
 detail::page_counters detail::pool_access::pages(const device_pool& pool) {
   return pool.state_->core->pages();
+}
+
+std::size_t detail::pool_access::held_lately(const device_pool& pool) noexcept {
+  return pool.state_->core->held_lately();
 }
 
 pool_usage device_pool::usage() const { return state_->top->usage(); }

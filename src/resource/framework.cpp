@@ -3,6 +3,7 @@
 #include <millpond/limit_adaptor.hpp>
 #include <millpond/out_of_memory_adaptor.hpp>
 #include <millpond/prefetch_adaptor.hpp>
+#include <millpond/recording_adaptor.hpp>
 #include <millpond/statistics_adaptor.hpp>
 #include <millpond/tracking_adaptor.hpp>
 
@@ -29,8 +30,9 @@ any_resource<> upstream_among(const any_resource<>& resource) noexcept {
 device_pool* pool_under(const any_resource<>& resource) noexcept {
   if (!resource) return nullptr;
   if (auto* const pool = resource.target<device_pool>()) return pool;
-  return pool_under(upstream_among<limit_adaptor, out_of_memory_adaptor, prefetch_adaptor,
-                                   statistics_adaptor, tracking_adaptor>(resource));
+  return pool_under(
+      upstream_among<limit_adaptor, out_of_memory_adaptor, prefetch_adaptor, recording_adaptor,
+                     statistics_adaptor, tracking_adaptor>(resource));
 }
 
 std::optional<std::uint64_t> id_of_stream(device_id device, stream_ref stream) {

@@ -128,6 +128,9 @@ configuration parse_configuration(std::string_view text, device_id device) {
     take_setting(result, text, device);
     if (!text.empty()) text.remove_prefix(1);
   }
+  if (result.flight != 0 && result.record.empty()) {
+    throw std::invalid_argument{"the setting \"flight\": it needs record:FILE beside it"};
+  }
   return result;
 }
 

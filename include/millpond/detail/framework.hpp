@@ -18,6 +18,8 @@ namespace millpond::detail {
 struct MILLPOND_EXPORT pool_access {
   /// Unlike `usage`, it takes constant time and asks the driver nothing.
   [[nodiscard]] static page_counters pages(const device_pool& pool);
+  /// Takes no lock, so it may lag behind another thread.
+  [[nodiscard]] static std::size_t held_lately(const device_pool& pool) noexcept;
 };
 
 /// The pool whose blocks the resource hands out, itself or through adaptors; else null. It lives

@@ -1,0 +1,255 @@
+#include "record/recorder.hpp"
+
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <stdexcept>
+#include <system_error>
+
+#include <millpond/resource_base.hpp>
+
+#include "record/open_scopes.hpp"
+#include "support/faults.hpp"
+#include "trace/printable.hpp"
+
+namespace millpond::tracing {
+namespace {
+
+using std::chrono::steady_clock;
+
+struct recording_thread {
+  std::uint32_t id = 0;
+  scope_cache scope;
+};
+
+constinit thread_local recording_thread this_thread;
+
+struct recorder_list {
+  std::timed_mutex mutex;
+  std::map<std::string, std::weak_ptr<recorder>> by_path;
+  std::map<std::string, std::shared_ptr<recorder>> lasting_by_name;
+  /// In a forked child, the parent's, which is left as it was.
+  const recorder_list* inherited = nullptr;
+};
+
+/// Never destroyed. Null until the first recorder is made.
+constinit std::atomic<recorder_list*> recorders{nullptr};
+/// Rises in a forked child, where the writers' threads are gone.
+constinit std::atomic<unsigned> fork_generation{0};
+
+// As the library's finaliser, it runs after the exit handlers and its users' destructors.
+[[gnu::destructor]] void end_all_recordings() noexcept {
+  recorder_list* const list = recorders;
+  if (list == nullptr) return;
+  const std::unique_lock lock{list->mutex,
+                              std::chrono::system_clock::now() + std::chrono::seconds{1}};
+  if (!lock) return;
+  for (const auto& each : list->by_path) {
+    if (const auto alive = each.second.lock()) alive->end_of_process();
+  }
+}
+
+recorder_list& the_recorders() {
+  [[maybe_unused]] static const bool is_set_up = [] {
+    const auto in_child = [] {
+      ++fork_generation;
+      this_thread.id = 0;
+      recorders = new recorder_list{{}, {}, {}, recorders};
+    };
+    recorders = new recorder_list;
+    if (pthread_atfork(nullptr, nullptr, in_child) != 0 ||
+        std::at_quick_exit(end_all_recordings) != 0) {
+      throw std::bad_alloc{};
+    }
+    return true;
+  }();
+  return *recorders;
+}
+
+// RMM writes 0 for the legacy stream. Each live thread's per-thread stream gets a number of its
+// own, which is too small to be a handle.
+std::uintptr_t stream_number(stream_ref stream) noexcept {
+  if (stream == stream_ref::legacy()) return 0;
+  const auto handle = reinterpret_cast<std::uintptr_t>(stream.get());
+  return stream == stream_ref::per_thread() ? own_slot() << 4 | handle : handle;
+}
+
+/// A thread that is started meanwhile takes none of the program's signals, and its writes raise
+/// none.
+class blocked_signals {
+ public:
+  blocked_signals() noexcept {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before_);
+  }
+  blocked_signals(const blocked_signals&) = delete;
+  blocked_signals& operator=(const blocked_signals&) = delete;
+  ~blocked_signals() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+}  // namespace
+
+std::shared_ptr<recorder> recorder::of_file(const std::string& name, std::size_t flight_events,
+                                            bool lasting) {
+  if (flight_events > max_flight_events) {
+    throw std::invalid_argument{"a flight recorder keeps at most 100000000 events"};
+  }
+  const std::string path = expand_file_name(name);
+  recorder_list& list = the_recorders();
+  std::shared_ptr<recorder> found;
+  bool is_new = false;
+  {
+    const std::lock_guard lock{list.mutex};
+    std::erase_if(list.by_path, [](const auto& each) { return each.second.expired(); });
+    if (lasting) found = list.lasting_by_name[name];
+    if (found == nullptr) found = list.by_path[path].lock();
+    is_new = found == nullptr;
+    if (is_new) {
+      // A forked child can neither join the writer nor trust what it left.
+      const auto destroy = [](const recorder* ended) {
+        if (!ended->is_inherited()) delete ended;
+      };
+      list.by_path[path] = found = {new recorder{path, flight_events}, destroy};
+    }
+    if (lasting) list.lasting_by_name[name] = found;
+  }
+  if (found->flight_events_ != flight_events) {
+    throw std::invalid_argument{
+        "\"" + trace::printable(found->path()) +
+        "\" is being recorded already, with another number of flight events"};
+  }
+  // From here on, even a process that is killed leaves a header.
+  if (is_new) found->flush();
+  return found;
+}
+
+recorder::recorder(const std::string& path, std::size_t flight_events)
+    : generation_{fork_generation}, flight_events_{flight_events}, file_{path} {
+  if (flight_events != 0) flight_.emplace(flight_events);
+  const blocked_signals blocked;
+  writer_ = std::thread{[this] { write_until_stopped(); }};
+}
+
+recorder::~recorder() {
+  await_order(action::end, steady_clock::time_point::max());
+  stopping_ = true;
+  queue_.wake_reader();
+  writer_.join();
+  report_failure(true);
+}
+
+bool recorder::is_inherited() const noexcept {
+  return generation_ != fork_generation.load(std::memory_order_relaxed);
+}
+
+void recorder::note(action what, const void* pointer, std::size_t bytes, stream_ref stream,
+                    const label* site, block_origin from) noexcept {
+  if (is_inherited()) [[unlikely]] {
+    return;
+  }
+  if (phase_.load(std::memory_order_relaxed) != phase::recording) [[unlikely]] {
+    return report_failure(true);
+  }
+  recording_thread& own = this_thread;
+  if (own.id == 0) [[unlikely]] {
+    own.id = static_cast<std::uint32_t>(syscall(SYS_gettid));
+  }
+  constexpr int largest_device = 0xfff;
+  event row;
+  row.time = steady_clock::now();
+  row.pointer = reinterpret_cast<std::uintptr_t>(pointer);
+  row.bytes = bytes;
+  row.stream = stream_number(stream);
+  row.scope = what == action::free ? nullptr : own.scope.get();
+  row.site = site;
+  row.held = from.held & unknown_held;
+  row.device = from.device < 0 ? no_device : from.device & largest_device;
+  row.what = what;
+  row.thread = own.id;
+  queue_.push(row);
+}
+
+void recorder::await_order(action order, steady_clock::time_point deadline) noexcept {
+  event mark;
+  mark.what = order;
+  const std::uint64_t count = queue_.push(mark);
+  queue_.wake_reader();
+  for (unsigned round = 0; done_ < count && steady_clock::now() < deadline; ++round)
+    back_off(round);
+}
+
+void recorder::finish(action order) noexcept {
+  if (is_inherited()) return;
+  await_order(order, steady_clock::time_point::max());
+  report_failure(true);
+}
+
+void recorder::end_of_process() noexcept {
+  await_order(action::end, steady_clock::now() + std::chrono::seconds{60});
+  report_failure(false);
+}
+
+// Not on the writer's thread: a handler may need what a thread that waits for the writer holds.
+void recorder::report_failure(bool to_handler) noexcept try {
+  if (phase_ != phase::failed || phase_.exchange(phase::reported) != phase::failed) return;
+  const std::string message = "the recording to " + trace::printable(path()) +
+                              " has stopped: " + std::generic_category().message(error_);
+  if (to_handler && !detail::is_shut_down()) {
+    report_fault(error_kind::other_failure, nullptr, message);
+  } else {
+    std::fprintf(stderr, "millpond: %s\n", message.c_str());
+  }
+} catch (...) {
+  report_current_exception();
+}
+
+template <class Step>
+void recorder::unless_failed(Step step) noexcept {
+  if (error_ != 0) return;
+  try {
+    return step();
+  } catch (const std::system_error& error) {
+    error_ = error.code().value();
+  } catch (...) {
+    error_ = ENOMEM;
+  }
+  flight_.reset();
+  phase_ = phase::failed;
+}
+
+// After a failure it still empties the queue, so that nobody waits for it.
+void recorder::write_until_stopped() noexcept {
+  pthread_setname_np(pthread_self(), "millpond-record");
+  unless_failed([&] { rows_.start_over(); });
+  while (!stopping_) {
+    const std::uint64_t taken =
+        queue_.take_all([&](const event& row) { unless_failed([&] { take(row); }); });
+    unless_failed([&] { rows_.write_out(); });
+    const bool was_idle = done_.exchange(taken) == taken;
+    if (!stopping_) queue_.await_events(was_idle);
+  }
+}
+
+void recorder::take(event row) {
+  if (row.what == action::flush || row.what == action::end) {
+    if (flight_ && (row.what == action::flush || !saw_failure_)) flight_->write_to(rows_);
+    return;
+  }
+  // A thread can be overtaken between reading the clock and taking its place.
+  row.time = latest_ = std::max(row.time, latest_ + steady_clock::duration{1});
+  saw_failure_ |= row.what == action::failure;
+  flight_ ? flight_->add(row) : rows_.add(row);
+}
+
+}  // namespace millpond::tracing
