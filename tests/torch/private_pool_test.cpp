@@ -2,6 +2,10 @@
 
 #include <c10/core/AllocatorConfig.h>
 
+#include <millpond/async_resource.hpp>
+#include <millpond/cuda_resource.hpp>
+#include <millpond/default_resource.hpp>
+
 #include "../../python/millpond/torch_backend/forwarding_allocator.hpp"
 #include "fixture.hpp"
 
@@ -102,6 +106,40 @@ TEST_F(torch_backend, a_deleted_graphs_memory_comes_back_only_after_its_launches
   step.reset();
   EXPECT_NO_THROW(filled(700 * mib, stream));
   EXPECT_TRUE(gate.host_waited());
+}
+
+// A real driver tells of a graph's end on a thread of its own, at some time after `empty_cache`.
+TEST_F(torch_backend, a_pools_memory_does_not_wait_for_the_drivers_word_on_a_graph) {
+  const CUDAStream stream = side_stream();
+  const graph step{stream, [&] { filled(100 * mib, stream); }};
+  EXPECT_EQ(sim::live_objects().user_objects, 0U);
+}
+
+TEST_F(torch_backend, a_capture_reuses_what_tensors_freed_before_it) {
+  const owned_stream blocking = make_blocking_stream();
+  for (const CUDAStream& stream :
+       {side_stream(), c10::cuda::getStreamFromExternal(blocking.get(), 0)}) {
+    filled(700 * mib);
+    graph{stream, [&] { filled(700 * mib, stream); }}.replay(main_stream());
+    EXPECT_GE(live_in_pool(), 700 * mib);
+    api::emptyCache(graph_pool);
+  }
+}
+
+TEST_F(torch_backend, graphs_work_over_resources_that_are_no_pool) {
+  const CUDAStream stream = side_stream();
+  for (const any_resource<>& each : {any_resource<>{cuda_resource{}}, {async_resource{}}}) {
+    const scoped_default_resource replaced{each};
+    tensor output;
+    std::optional<graph> step{std::in_place, stream, [&] { output = filled(mib, stream); }};
+    step->replay(main_stream());
+    step->replay(main_stream());
+    step.reset();
+    write(main_stream(), output, mib);
+    output.clear();
+    api::emptyCache();
+    EXPECT_EQ(sim::live_objects().allocations, 0U);
+  }
 }
 
 TEST_F(torch_backend, a_graphs_output_outlives_the_graph) {

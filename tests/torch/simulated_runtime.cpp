@@ -55,11 +55,12 @@ const char* cudaGetErrorName(cudaError_t error) { return cudaGetErrorString(erro
 
 cudaError_t cudaDriverGetVersion(int* version) { return drive("cuDriverGetVersion", version); }
 
-cudaError_t cudaGetDriverEntryPointByVersion(const char* /*name*/, void** function,
-                                             unsigned /*version*/, unsigned long long /*flags*/,
+cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function,
+                                             unsigned /*version*/, unsigned long long flags,
                                              cudaDriverEntryPointQueryResult* status) {
-  // PyTorch wants them all to exist, but calls them only for its expandable segments.
-  *function = reinterpret_cast<void*>(&std::abort);
+  cuGetProcAddress(name, function, CUDA_VERSION, flags, nullptr);
+  // PyTorch wants them all to exist, though its allocator calls few.
+  if (*function == nullptr) *function = reinterpret_cast<void*>(&std::abort);
   *status = cudaDriverEntryPointSuccess;
   return cudaSuccess;
 }

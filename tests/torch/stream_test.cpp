@@ -46,6 +46,7 @@ any_resource<> hide(device_pool pool) {
 
 TEST_F(torch_backend, tensors_come_from_the_default_pool) {
   EXPECT_EQ(api::name(), "millpond");
+  EXPECT_EQ(c10::getDeviceAllocator(c10::kCUDA), api::get());
   tensor made = filled(1000);
   EXPECT_EQ(made.get_deleter(), api::get()->raw_deleter());
   EXPECT_EQ(default_pool().usage().live_bytes, 1024U);

@@ -137,7 +137,8 @@ class backend final : public forwarding_allocator {
   static void delete_block(void* pointer);
   void* allocate_block(DeviceIndex device, size_t bytes, cudaStream_t stream, bool is_external);
   void* allocate_privately(DeviceIndex device, size_t bytes, cudaStream_t stream);
-  lease take(DeviceIndex device, size_t bytes, cudaStream_t stream);
+  /// With `is_idle`, a block that needs no stream order.
+  lease take(DeviceIndex device, size_t bytes, cudaStream_t stream, bool is_idle = false);
   void give_back(block& freed);
   void strand(block& freed);
   void give_back_stranded(DeviceIndex device, std::uint64_t id, cudaStream_t stream);

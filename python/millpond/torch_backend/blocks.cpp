@@ -82,18 +82,23 @@ void* backend::allocate_privately(DeviceIndex device, size_t bytes, cudaStream_t
   TORCH_CHECK_WITH(OutOfMemoryError, bytes < std::size_t{1} << 60,
                    "CUDA out of memory. Tried to allocate more than 1 EiB.");
   devices_[device].has_private_blocks = true;
-  void* const pointer = pools_.allocate(
-      bytes, stream, [&](std::size_t segment) { return take(device, segment, stream); });
+  void* const pointer = pools_.allocate(bytes, stream, [&](std::size_t segment) {
+    // A segment belongs to its pool, not to the graph that happens to need it first. The resource
+    // would tie it to that graph, of whose end the driver tells only some time later.
+    const bool captures = !detail::id_of_stream(device_id{device}, stream);
+    return take(device, segment, stream, captures);
+  });
   absorb_private_figures(device);
   return pointer;
 }
 
-lease backend::take(DeviceIndex device, size_t bytes, cudaStream_t stream) {
+lease backend::take(DeviceIndex device, size_t bytes, cudaStream_t stream, bool is_idle) {
   lease taken{resource_of(device), nullptr, bytes, device};
   for (bool is_retry = false;; is_retry = true) {
     bool out_of_reach = false;
     try {
-      taken.pointer = taken.source.allocate(stream, bytes);
+      taken.pointer =
+          is_idle ? taken.source.allocate_sync(bytes) : taken.source.allocate(stream, bytes);
       return taken;
     } catch (const out_of_memory& error) {
       if (is_retry) fail(device, bytes, stream, error);

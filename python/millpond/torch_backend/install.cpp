@@ -1,5 +1,7 @@
 // What Python calls.
 
+#include <cstdint>
+#include <limits>
 #include <stdexcept>
 #include <string>
 
@@ -55,8 +57,9 @@ void backend::install() {
   }
   instance_ = new backend{native};
   api::allocator = instance();
-  // For `torch.accelerator`, and for tensors that are made without a kernel of their own.
-  c10::SetAllocator(c10::DeviceType::CUDA, instance());
+  // For `torch.accelerator`, and for tensors that are made without a kernel of their own. From 2.12
+  // on, the default priority is too low to replace the native allocator.
+  c10::SetAllocator(c10::DeviceType::CUDA, instance(), std::numeric_limits<std::uint8_t>::max());
 }
 
 }  // namespace millpond::torch

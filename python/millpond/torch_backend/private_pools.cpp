@@ -144,7 +144,9 @@ void* private_pools::allocate(std::size_t bytes, cudaStream_t stream,
                               const std::function<lease(std::size_t)>& take_segment) {
   lease offer;
   // Another thread's free can make the offer needless.
-  const auto withdraw = [&] { std::exchange(offer, {}).give_back(stream); };
+  const auto withdraw = [&] {
+    if (offer.pointer != nullptr) put_back({std::exchange(offer, {})});
+  };
   const auto clear_up = c10::make_scope_exit([&, outer = std::exchange(offered_segment, &offer)] {
     offered_segment = outer;
     withdraw();
