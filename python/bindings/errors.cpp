@@ -1,5 +1,7 @@
 #include "errors.hpp"
 
+#include <algorithm>
+#include <array>
 #include <cstdio>
 
 #include <millpond/errors.hpp>
@@ -14,9 +16,13 @@ const char* name_of(out_of_memory_reason reason) {
   return reason == out_of_memory_reason::device_full ? "device_full" : "upstream";
 }
 
+// In the order of `error_kind`.
+constexpr std::array kind_names{"invalid_free", "driver_failure",   "other_failure",
+                                "overrun",      "write_after_free", "wrong_size"};
+
 const char* name_of(error_kind kind) {
-  if (kind == error_kind::invalid_free) return "invalid_free";
-  return kind == error_kind::driver_failure ? "driver_failure" : "other_failure";
+  const auto index = static_cast<std::size_t>(kind);
+  return index < kind_names.size() ? kind_names[index] : "other_failure";
 }
 
 nb::object error_type(const char* name) { return package_name("millpond._errors", name); }
@@ -63,9 +69,8 @@ nb::object to_callable(const error_handler& handler) {
   return nb::cpp_function([handler](nb::handle given) {
     error_report report{error_kind::other_failure, to_pointer(given.attr("pointer")),
                         nb::cast<std::string>(given.attr("message"))};
-    for (const error_kind kind : {error_kind::invalid_free, error_kind::driver_failure}) {
-      if (nb::cast<std::string>(given.attr("kind")) == name_of(kind)) report.kind = kind;
-    }
+    const auto kind = std::ranges::find(kind_names, nb::cast<std::string>(given.attr("kind")));
+    if (kind != kind_names.end()) report.kind = static_cast<error_kind>(kind - kind_names.begin());
     without_gil([&] { handler(report); });
   });
 }

@@ -12,8 +12,8 @@ namespace {
 enum class dlpack_memory : std::int32_t { cpu = 1, cuda = 2, pinned = 3, managed = 13 };
 
 struct dlpack_device {
-  dlpack_memory memory;
-  std::int32_t ordinal;
+  dlpack_memory memory = dlpack_memory::cpu;
+  std::int32_t ordinal = 0;
 };
 
 struct dlpack_tensor {

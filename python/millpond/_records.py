@@ -86,6 +86,13 @@ class FailedRequest:
 class ErrorReport:
     """A fault in a call that can't raise, such as a free. `pointer` is 0 if no block is meant."""
 
-    kind: Literal["invalid_free", "driver_failure", "other_failure"]
+    kind: Literal[
+        "invalid_free",
+        "driver_failure",
+        "other_failure",
+        "overrun",
+        "write_after_free",
+        "wrong_size",
+    ]
     pointer: int
     message: str

@@ -8,10 +8,9 @@ import sys
 import textwrap
 from pathlib import Path
 
+import millpond
 import pytest
 from native_library import NativeLibrary
-
-import millpond
 
 GPU_TESTS = Path(__file__).parent / "gpu"
 

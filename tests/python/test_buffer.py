@@ -7,9 +7,8 @@ import time
 import weakref
 from pathlib import Path
 
-import pytest
-
 import millpond
+import pytest
 
 numpy = pytest.importorskip("numpy")
 MIB = 1 << 20

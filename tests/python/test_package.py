@@ -7,9 +7,8 @@ import re
 import subprocess
 from pathlib import Path
 
-import pytest
-
 import millpond
+import pytest
 from millpond import _core
 
 PACKAGE = Path(_core.__file__).parent

@@ -4,9 +4,8 @@ import gc
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import pytest
-
 import millpond
+import pytest
 
 EVERYTHING_ALIVE = """
 import atexit

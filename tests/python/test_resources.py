@@ -6,9 +6,8 @@ import pickle
 import weakref
 from types import SimpleNamespace
 
-import pytest
-
 import millpond
+import pytest
 
 MIB = 1 << 20
 

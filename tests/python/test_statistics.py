@@ -4,9 +4,8 @@ import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 import millpond
+import pytest
 
 
 def summary(name):
