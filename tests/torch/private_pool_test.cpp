@@ -59,6 +59,9 @@ struct plain_allocator final : torch::forwarding_allocator {
     CUdeviceptr address = 0;
     return cu().mem_alloc(&address, bytes) == CUDA_SUCCESS ? as_pointer(address) : nullptr;
   }
+  void* raw_alloc_with_stream(size_t bytes, cudaStream_t /*stream*/) override {
+    return raw_alloc(bytes);
+  }
   void raw_delete(void* pointer) override { check(cu().mem_free(as_address(pointer))); }
 };
 

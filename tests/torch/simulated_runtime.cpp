@@ -22,6 +22,8 @@ cudaError_t drive(const char* name, Arguments... arguments) {
   return static_cast<cudaError_t>(result);
 }
 
+CUresult unsupported() { return CUDA_ERROR_NOT_SUPPORTED; }
+
 bool has_context() {
   CUcontext context = nullptr;
   drive("cuInit", 0U);
@@ -60,7 +62,7 @@ cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function,
                                              cudaDriverEntryPointQueryResult* status) {
   cuGetProcAddress(name, function, CUDA_VERSION, flags, nullptr);
   // PyTorch wants them all to exist, though its allocator calls few.
-  if (*function == nullptr) *function = reinterpret_cast<void*>(&std::abort);
+  if (*function == nullptr) *function = reinterpret_cast<void*>(&unsupported);
   *status = cudaDriverEntryPointSuccess;
   return cudaSuccess;
 }
@@ -135,7 +137,11 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatu
                                      unsigned long long* id, cudaGraph_t* graph,
                                      const cudaGraphNode_t** ends,
                                      const cudaGraphEdgeData** /*edges*/, size_t* end_count) {
-  return in_context("cuStreamGetCaptureInfo", stream, status, id, graph, ends, end_count);
+  // The simulator's graphs have no nodes.
+  if (ends != nullptr) *ends = nullptr;
+  if (end_count != nullptr) *end_count = 0;
+  return in_context("cuStreamGetCaptureInfo", stream, status, id, graph,
+                    static_cast<void*>(nullptr), static_cast<void*>(nullptr));
 }
 
 cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {

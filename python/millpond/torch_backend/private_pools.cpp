@@ -51,6 +51,11 @@ class private_pools::segment_source final : public forwarding_allocator {
     return pointer;
   }
 
+  // From 2.16 on it asks this way.
+  void* raw_alloc_with_stream(size_t bytes, cudaStream_t /*stream*/) override {
+    return raw_alloc(bytes);
+  }
+
   void raw_delete(void* pointer) override {
     const std::lock_guard lock{owner_.mutex_};
     const lease& segment = owner_.returned_.emplace_back(owner_.segments_.at(pointer));
