@@ -213,14 +213,16 @@ class ExternalStream:
 @pytest.mark.parametrize("spell", [int, ExternalStream])
 def test_foreign_stream_may_be_destroyed_with_work_pending(spell, native, pool):
     native.set_lag(1000)
-    rival, stream = millpond.Stream(), native.make_stream()
+    stream = native.make_stream()
     buffer = millpond.Buffer(MIB, stream=spell(native.handle_of(stream)), resource=pool)
-    native.touch(native.handle_of(stream), buffer.pointer, MIB)
+    pointer = buffer.pointer
+    native.touch(native.handle_of(stream), pointer, MIB)
     native.destroy_stream(stream)
     del buffer
     assert pool.usage().live_blocks == 0
-    overwrite(native, pool, millpond.Stream())
-    overwrite(native, pool, rival)
+    rival = millpond.Buffer(MIB, resource=pool)
+    native.touch(1, rival.pointer, MIB)
+    assert (rival.pointer, native.violation_count()) == (pointer, 0)
 
 
 def test_collector_does_not_finalise_the_stream_first(native, pool):
