@@ -11,6 +11,13 @@ add_library(millpond SHARED
   adaptors/statistics_adaptor.cpp
   adaptors/thread_slot.cpp
   adaptors/tracking_adaptor.cpp
+  check/annotations.cpp
+  check/checker.cpp
+  check/checking_layer.cpp
+  check/fence_queues.cpp
+  check/guarded_block.cpp
+  check/inspector.cpp
+  check/quarantine.cpp
   container/placement.cpp
   container/transfers.cpp
   driver/device.cpp
@@ -82,6 +89,7 @@ if(MILLPOND_UNITY_BUILD)
 endif()
 
 target_include_directories(millpond PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_include_directories(millpond SYSTEM PRIVATE ${millpond_nvtx_dir})
 target_compile_features(millpond PUBLIC cxx_std_17)
 target_link_libraries(millpond PRIVATE
   $<BUILD_INTERFACE:millpond_cuda_headers> Threads::Threads ${CMAKE_DL_LIBS})

@@ -81,6 +81,12 @@ enum class error_kind {
   driver_failure,
   /// The host had no memory for bookkeeping, or an upstream threw, where nothing may throw.
   other_failure,
+  // The rest are found only by the checking mode.
+  /// A write before the start of a block or past its end.
+  overrun,
+  write_after_free,
+  /// A free that gave another size than the allocation. The block is freed all the same.
+  wrong_size,
 };
 
 /// A fault in a call that can't throw, such as a free or a destructor.

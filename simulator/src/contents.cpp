@@ -15,20 +15,25 @@ byte_run byte_run::copy_of(const std::byte* source, std::size_t bytes) {
 }
 
 byte_run byte_run::slice(std::size_t offset, std::size_t length) const {
-  if (data == nullptr) return {length, fill, nullptr};
+  if (data == nullptr) return {length, {fill[offset % 2], fill[1 - offset % 2]}, nullptr};
   return {length, {}, {data, data.get() + offset}};
 }
 
 void byte_run::copy_to(std::byte* target) const {
   if (data == nullptr) {
-    std::memset(target, static_cast<int>(fill), bytes);
+    std::memcpy(target, fill.data(), std::min(bytes, fill.size()));
+    for (std::size_t done = fill.size(); done < bytes; done *= 2) {
+      std::memcpy(target + done, target, std::min(done, bytes - done));
+    }
   } else {
     std::memcpy(target, data.get(), bytes);
   }
 }
 
-sparse_contents::sparse_contents()
-    : runs_{{0, {std::numeric_limits<std::size_t>::max(), std::byte{unwritten_byte}, nullptr}}} {}
+sparse_contents::sparse_contents() {
+  constexpr std::byte unwritten{unwritten_byte};
+  runs_[0] = {std::numeric_limits<std::size_t>::max(), {unwritten, unwritten}, nullptr};
+}
 
 void sparse_contents::read(std::size_t offset, std::size_t bytes, byte_runs& into) const {
   for (auto at = std::prev(runs_.upper_bound(offset)); bytes != 0; ++at) {

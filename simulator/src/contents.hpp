@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <map>
 #include <memory>
@@ -7,10 +8,12 @@
 
 namespace millpond::simulator {
 
-/// Bytes that are all `fill`, or else those at `data`, which never change.
+using byte_pair = std::array<std::byte, 2>;
+
+/// Bytes that repeat `fill`, or else those at `data`, which never change.
 struct byte_run {
   std::size_t bytes = 0;
-  std::byte fill{};
+  byte_pair fill{};
   std::shared_ptr<const std::byte> data;
 
   [[nodiscard]] static byte_run copy_of(const std::byte* source, std::size_t bytes);

@@ -156,7 +156,7 @@ struct memory_access {
 struct operation {
   memory_access target;
   std::optional<std::uintptr_t> source = std::nullopt;
-  std::optional<std::byte> fill = std::nullopt;
+  std::optional<byte_pair> fill = std::nullopt;
   /// An allocation, a free or a peer copy, which a stream of any device may make.
   bool needs_no_rights = false;
 };

@@ -3,6 +3,7 @@
 #include "transfer.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "dispatch.hpp"
 
@@ -111,14 +112,25 @@ CUresult memcpy_peer_async(call& sim, CUdeviceptr target, CUcontext /*target_con
   return CUDA_SUCCESS;
 }
 
-CUresult memset_async(call& sim, CUdeviceptr address, unsigned char value, std::size_t bytes,
-                      CUstream handle) {
+CUresult fill_async(call& sim, CUdeviceptr address, byte_pair value, std::size_t bytes,
+                    CUstream handle) {
   stream& queue = sim.find_stream(handle);
   if (bytes == 0) return CUDA_SUCCESS;
   require(!is_pageable(*sim, address));
   require_one_registration(*sim, address, bytes);
-  sim->submit(queue, {{address, bytes, access_kind::write}, std::nullopt, std::byte{value}});
+  sim->submit(queue, {{address, bytes, access_kind::write}, std::nullopt, value});
   return CUDA_SUCCESS;
+}
+
+CUresult memset_async(call& sim, CUdeviceptr address, unsigned char value, std::size_t bytes,
+                      CUstream handle) {
+  return fill_async(sim, address, {std::byte{value}, std::byte{value}}, bytes, handle);
+}
+
+CUresult memset_pairs_async(call& sim, CUdeviceptr address, unsigned short value, std::size_t pairs,
+                            CUstream handle) {
+  require(address % 2 == 0);
+  return fill_async(sim, address, std::bit_cast<byte_pair>(value), 2 * pairs, handle);
 }
 
 }  // namespace
@@ -148,6 +160,7 @@ void add_transfer_calls(entry_table& table) {
   add<memcpy_async>(table, "cuMemcpyAsync");
   add<memcpy_peer_async>(table, "cuMemcpyPeerAsync");
   add<memset_async>(table, "cuMemsetD8Async");
+  add<memset_pairs_async>(table, "cuMemsetD16Async");
 }
 
 }  // namespace millpond::simulator

@@ -38,6 +38,7 @@
   X(memcpy_peer_async, MemcpyPeerAsync, 4000)                      \
   X(ipc_get_mem_handle, IpcGetMemHandle, 4010)                     \
   X(memset_async, MemsetD8Async, 3020)                             \
+  X(memset_pairs_async, MemsetD16Async, 3020)                      \
   X(mem_host_alloc, MemHostAlloc, 2020)                            \
   X(mem_free_host, MemFreeHost, 2000)                              \
   X(mem_host_register, MemHostRegister, 6050)                      \

@@ -7,6 +7,7 @@
 
 #include <millpond/pool_options.hpp>
 
+#include "check/settings.hpp"
 #include "record/call_site.hpp"
 
 namespace millpond {
@@ -19,6 +20,7 @@ struct configuration {
   /// How many events a flight recorder keeps; 0 writes them all.
   std::size_t flight = 0;
   std::optional<call_sites> sites;
+  checking::settings check;
 };
 
 /// Throws `std::invalid_argument`, naming the setting. It opens no file, and asks the device only

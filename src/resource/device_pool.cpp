@@ -5,6 +5,7 @@
 #include <millpond/device_pool.hpp>
 
 #include "adaptors/process_meter.hpp"
+#include "check/checking_layer.hpp"
 #include "driver/device.hpp"
 #include "pool/chunk_backing.hpp"
 #include "pool/mapped_backing.hpp"
@@ -23,6 +24,10 @@ configuration resolve(device_id device, const pool_options& given) {
   if (given.limit) options.limit = given.limit;
   if (given.headroom) options.headroom = given.headroom;
   if (given.backend != pool_backend::automatic) options.backend = given.backend;
+  if (settings.check.annotates()) options.backend = pool_backend::chunks;
+  if (settings.check.chosen != checking::mode::off && !settings.sites) {
+    settings.sites = call_sites::cpp;
+  }
   if (options.backend == pool_backend::automatic) {
     options.backend = can_map ? pool_backend::virtual_memory : pool_backend::chunks;
   }
@@ -33,14 +38,16 @@ configuration resolve(device_id device, const pool_options& given) {
   return settings;
 }
 
-open_pool open(device_id device, const pool_options& options) {
+open_pool open(device_id device, const pool_options& options,
+               const std::shared_ptr<chunk_source>& named) {
   const footprint_bounds bounds{.limit = options.limit,
                                 .headroom = options.headroom.value_or(0),
                                 .total_bytes = driver::total_bytes(device)};
   return {{.device = device, .bounds = bounds},
           [&](heap& ranges, footprint& budget) -> std::unique_ptr<backing> {
             if (options.backend == pool_backend::chunks) {
-              return std::make_unique<chunk_backing>(ranges, budget, make_device_chunks(device));
+              return std::make_unique<chunk_backing>(ranges, budget,
+                                                     named ? named : make_device_chunks(device));
             }
             return std::make_unique<mapped_backing>(ranges, budget, device);
           }};
@@ -63,6 +70,7 @@ class core_layer final : public pool_layer {
   void use_on(const void* pointer, stream_ref stream) override {
     core_->use_on(pointer, stream.get());
   }
+  void set_limit(std::optional<std::size_t> limit) override { core_->set_limit(limit); }
   std::size_t trim(std::size_t keep) override { return core_.trim(keep); }
   pool_usage usage() override { return core_->usage(); }
 
@@ -71,8 +79,13 @@ class core_layer final : public pool_layer {
 };
 
 // From the inside out: the core, the checker, the recorder.
-std::unique_ptr<pool_layer> stack_layers(const open_pool& core, const configuration& settings) {
+std::unique_ptr<pool_layer> stack_layers(const open_pool& core, const configuration& settings,
+                                         const std::shared_ptr<checking::annotated_chunks>& names) {
   std::unique_ptr<pool_layer> top = std::make_unique<core_layer>(core);
+  if (settings.check.chosen != checking::mode::off) {
+    top = std::make_unique<checking::checking_layer>(std::move(top), core, settings.check,
+                                                     *settings.sites, names);
+  }
   if (!settings.record.empty()) top = make_recording_layer(std::move(top), *core, settings);
   return top;
 }
@@ -81,8 +94,10 @@ std::unique_ptr<pool_layer> stack_layers(const open_pool& core, const configurat
 
 struct device_pool::state {
   state(device_id device, const configuration& settings)
-      : core{open(device, settings.pool)},
-        top{stack_layers(core, settings)},
+      : names{settings.check.annotates() ? std::make_shared<checking::annotated_chunks>(device)
+                                         : nullptr},
+        core{open(device, settings.pool, names)},
+        top{stack_layers(core, settings, names)},
         options{settings.pool},
         limit{options.limit.value_or(unlimited)} {
     if (dynamic_cast<core_layer*>(top.get()) != nullptr) return;
@@ -102,6 +117,7 @@ struct device_pool::state {
     top->deallocate(stream, pointer, bytes, alignment);
   }
 
+  const std::shared_ptr<checking::annotated_chunks> names;
   open_pool core;
   const std::unique_ptr<pool_layer> top;
   call_sites sites = call_sites::none;
@@ -126,7 +142,7 @@ pool_options device_pool::options() const noexcept {
 void device_pool::set_limit(std::optional<std::size_t> limit) {
   driver::require_open();
   state_->limit = limit.value_or(unlimited);
-  state_->core->set_limit(limit);
+  state_->top->set_limit(limit);
 }
 
 detail::page_counters detail::pool_access::pages(const device_pool& pool) {

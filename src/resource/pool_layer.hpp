@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include <millpond/detail/route.hpp>
@@ -34,6 +35,7 @@ class pool_layer {
   virtual void deallocate(stream_ref stream, void* pointer, std::size_t bytes,
                           std::size_t alignment) noexcept = 0;
   virtual void use_on(const void* pointer, stream_ref stream) = 0;
+  virtual void set_limit(std::optional<std::size_t> limit) = 0;
   virtual std::size_t trim(std::size_t keep) = 0;
   virtual pool_usage usage() = 0;
 };
@@ -44,6 +46,7 @@ class outer_layer : public pool_layer {
   explicit outer_layer(std::unique_ptr<pool_layer> below) noexcept : inner_{std::move(below)} {}
 
   void use_on(const void* pointer, stream_ref stream) override { inner_->use_on(pointer, stream); }
+  void set_limit(std::optional<std::size_t> limit) override { inner_->set_limit(limit); }
   std::size_t trim(std::size_t keep) override { return inner_->trim(keep); }
   pool_usage usage() override { return inner_->usage(); }
 

@@ -36,6 +36,14 @@ call_sites parse_sites(std::string_view text) {
   throw std::invalid_argument{in_quotes(text) + " is none of none, cpp and python"};
 }
 
+checking::mode parse_check(std::string_view text) {
+  const std::string word = lower_case(text);
+  if (word == "off") return checking::mode::off;
+  if (word == "on") return checking::mode::on;
+  if (word == "sanitizer") return checking::mode::sanitizer;
+  throw std::invalid_argument{in_quotes(text) + " is none of off, on and sanitizer"};
+}
+
 std::size_t parse_event_count(std::string_view text) {
   std::size_t count = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
@@ -63,6 +71,11 @@ constexpr auto known_keys = std::to_array<known_key>({
     {"record", [](auto& to, auto value) { to.record = value.text; }},
     {"flight", [](auto& to, auto value) { to.flight = parse_event_count(value.text); }},
     {"sites", [](auto& to, auto value) { to.sites = parse_sites(value.text); }},
+    {"check", [](auto& to, auto value) { to.check.chosen = parse_check(value.text); }},
+    {"quarantine",
+     [](auto& to, auto value) {
+       to.check.quarantine_bytes = parse_share(value.text, value.device);
+     }},
 });
 
 const known_key& find_key(std::string_view name) {

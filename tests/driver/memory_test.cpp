@@ -68,6 +68,12 @@ TEST_F(MILLPOND_SUITE, bytes_written_at_one_address_of_a_page_are_read_at_the_ot
   EXPECT_EQ(text_at(as_pointer(alias), 8, stream()), "..a-c...");
 }
 
+TEST_F(MILLPOND_SUITE, a_memset_of_pairs_puts_the_low_byte_at_even_addresses) {
+  check(cu().memset_async(page().address(), '.', 10, stream()));
+  check(cu().memset_pairs_async(page().address() + 2, 'b' << 8 | 'a', 3, stream()));
+  EXPECT_EQ(text_at(page().data() + 3, 7, stream()), "babab..");
+}
+
 TEST_F(MILLPOND_SUITE, a_copy_reads_pinned_memory_only_when_its_turn_comes) {
   const pinned_bytes source = pin(mib);
   hold busy{stream()};

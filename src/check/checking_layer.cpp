@@ -1,0 +1,166 @@
+#include "check/checking_layer.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <vector>
+
+#include "driver/device.hpp"
+
+namespace millpond::checking {
+namespace {
+
+// Other threads can keep filling the quarantine that this one empties.
+constexpr std::size_t spare_rounds = 64;
+
+struct checker_list {
+  std::mutex mutex;
+  std::vector<std::shared_ptr<checker>> members;
+};
+
+std::vector<std::shared_ptr<checker>> all_checkers();
+
+// The default pools are never destroyed, so the exit is their end. This is registered after the
+// driver's handler, and so runs before it.
+void check_at_exit() noexcept {
+  if (driver::closed()) return;
+  try {
+    for (const auto& each : all_checkers()) each->check_finally(checker::ending::of_process);
+  } catch (...) {
+    report_current_exception();
+  }
+}
+
+// Never destroyed: that would call CUDA at exit.
+checker_list& the_checkers() {
+  static auto* const list = [] {
+    if (std::atexit(check_at_exit) != 0) throw std::bad_alloc{};
+    return new checker_list;
+  }();
+  return *list;
+}
+
+std::vector<std::shared_ptr<checker>> all_checkers() {
+  const std::lock_guard lock{the_checkers().mutex};
+  return the_checkers().members;
+}
+
+}  // namespace
+
+checking_layer::checking_layer(std::unique_ptr<pool_layer> below, const open_pool& home,
+                               const settings& chosen, call_sites sites,
+                               std::shared_ptr<annotated_chunks> names)
+    : outer_layer{std::move(below)},
+      checker_{std::make_shared<checker>(inner(), home, chosen, std::move(names))},
+      sites_{sites} {
+  const std::lock_guard lock{the_checkers().mutex};
+  the_checkers().members.push_back(checker_);
+}
+
+checking_layer::~checking_layer() {
+  // Once the driver is closed, the list keeps the checker from being destroyed.
+  if (driver::closed()) return;
+  checker_->check_finally(checker::ending::of_pool);
+  const std::lock_guard lock{the_checkers().mutex};
+  std::erase(the_checkers().members, checker_);
+}
+
+void* checking_layer::allocate(const block_request& request) {
+  if (request.bytes == 0) return nullptr;
+  driver::require_open();
+  block_request outer = request;
+  const std::size_t offset = std::max(guard_bytes, request.alignment);
+  // The core refuses the others, so that no sum wraps.
+  if (request.bytes <= block::max_bytes && request.alignment <= block::max_bytes) {
+    outer.bytes = offset + round_up(request.bytes, guard_bytes) + guard_bytes;
+  }
+  void* base = nullptr;
+  try {
+    base = take(outer);
+  } catch (const out_of_memory& error) {
+    const checker::figures now = checker_->count();
+    out_of_memory_figures figures = error.figures();
+    figures.requested_bytes = request.bytes;
+    figures.live_bytes = now.live_bytes;
+    figures.pending_bytes += now.quarantined_bytes;
+    throw out_of_memory{error.reason(), std::move(figures)};
+  }
+  return checker_->adopt(request, base, offset);
+}
+
+void* checking_layer::take(const block_request& outer) {
+  checker::figures before = checker_->count();
+  for (std::size_t rounds = before.quarantined_blocks + spare_rounds;; --rounds) {
+    try {
+      return inner().allocate(outer);
+    } catch (const out_of_memory& error) {
+      if (rounds == 0) throw;
+      const bool others_gave = make_room(outer, error);
+      const checker::figures after = checker_->count();
+      // Another thread may have been the one to empty the quarantine.
+      if (!others_gave && after.releases == before.releases) throw;
+      before = after;
+    }
+  }
+}
+
+// Returns whether another pool's quarantine gave anything.
+bool checking_layer::make_room(const block_request& outer, const out_of_memory& error) {
+  const checker::figures before = checker_->count();
+  const std::size_t capacity =
+      std::min(error.figures().limit.value_or(unlimited), driver::total_bytes(checker_->device()));
+  if (outer.bytes > surplus(capacity, before.live_bytes)) return false;
+
+  // A wait might never end, so it comes last.
+  for (const bool may_wait : {false, true}) {
+    checker_->make_room(outer.way.stream(), may_wait);
+    if (checker_->count().releases != before.releases) return false;
+    if (error.reason() == out_of_memory_reason::limit) continue;
+    for (const auto& other : all_checkers()) {
+      if (other == checker_ || other->device() != checker_->device()) continue;
+      const std::uint64_t releases = other->count().releases;
+      other->make_room(std::nullopt, may_wait);
+      if (other->count().releases != releases) return true;
+    }
+  }
+  return false;
+}
+
+void checking_layer::deallocate(stream_ref stream, void* pointer, std::size_t bytes,
+                                std::size_t /*alignment*/) noexcept {
+  if (pointer == nullptr || driver::closed()) return;
+  try {
+    checker_->deallocate(stream.get(), pointer, bytes, capture_site(sites_));
+  } catch (...) {
+    report_current_exception(pointer);
+  }
+}
+
+void checking_layer::use_on(const void* pointer, stream_ref stream) {
+  if (pointer == nullptr) return;
+  driver::require_open();
+  checker_->use_on(pointer, stream.get());
+}
+
+void checking_layer::set_limit(std::optional<std::size_t> limit) {
+  if (limit && inner().usage().held_bytes > *limit) checker_->check_all(true);
+  inner().set_limit(limit);
+}
+
+std::size_t checking_layer::trim(std::size_t keep) {
+  checker_->check_all(inner().usage().held_bytes > keep);
+  const std::size_t released = inner().trim(keep);
+  checker_->poll();
+  return released;
+}
+
+pool_usage checking_layer::usage() {
+  pool_usage usage = inner().usage();
+  checker_->poll();
+  const checker::figures now = checker_->count();
+  usage.live_blocks = now.live_blocks;
+  usage.live_bytes = now.live_bytes;
+  usage.pending_bytes += now.quarantined_bytes;
+  return usage;
+}
+
+}  // namespace millpond::checking
