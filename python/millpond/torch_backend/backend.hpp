@@ -28,7 +28,7 @@ class backend final : public forwarding_allocator {
   /// Throws where it is too late, or PyTorch is set up in a way that it can't serve.
   static void install();
   /// Null until then.
-  static backend* instance() noexcept { return instance_; }
+  static backend* instance() noexcept { return installed; }
 
   /// Gives the resources back what PyTorch no longer needs, and says whether there was any. It
   /// waits for the device, and does nothing where a capture may be under way.
@@ -131,7 +131,8 @@ class backend final : public forwarding_allocator {
     std::optional<std::size_t> limit_given;
   };
 
-  explicit backend(api::CUDAAllocator& native) : forwarding_allocator{native}, pools_{native} {}
+  explicit backend(api::CUDAAllocator& native)
+      : forwarding_allocator{native}, native_{native}, pools_{native} {}
 
   // blocks.cpp
   static void delete_block(void* pointer);
@@ -165,8 +166,9 @@ class backend final : public forwarding_allocator {
   [[noreturn]] void fail(DeviceIndex device, size_t bytes, cudaStream_t stream,
                          const std::exception& cause);
 
-  static inline std::atomic<backend*> instance_{nullptr};
+  static inline std::atomic<backend*> installed{nullptr};
 
+  api::CUDAAllocator& native_;
   private_pools pools_;
   history history_;
 

@@ -162,7 +162,7 @@ class forwarding_allocator : public api::CUDAAllocator {
   bool isCaptureContext(DeviceIndex device) override { return native_.isCaptureContext(device); }
 #endif
 
- protected:
+ private:
   api::CUDAAllocator& native_;
 };
 

@@ -55,7 +55,7 @@ void backend::install() {
       native.resetAccumulatedStats(device);
     }
   }
-  instance_ = new backend{native};
+  installed = new backend{native};
   api::allocator = instance();
   // For `torch.accelerator`, and for tensors that are made without a kernel of their own. From 2.12
   // on, the default priority is too low to replace the native allocator.
