@@ -74,7 +74,8 @@ def take_turns(crew: Crew, warm: dict[str, Json], steps: int, seconds: float) ->
 def measure(
     crew: Crew, name: str, arguments: argparse.Namespace
 ) -> Iterator[tuple[str, dict[str, Json]]]:
-    modes, parts = arguments.modes, arguments.parts
+    modes = [mode for mode in arguments.modes if mode != CONTROL or PLANS[name].has_control]
+    parts = arguments.parts
     crew.refresh()
     if "results" in parts:
         yield "results", crew.ask(modes, "results", name=name)

@@ -66,8 +66,13 @@ nb::object handle_number(nb::handle stream) {
 
 // By type alone, which is all that the path of every CuPy array can afford.
 bool surely_owns(nb::handle stream) {
-  return std::string_view{Py_TYPE(stream.ptr())->tp_name} == "cupy.cuda.stream.Stream" ||
-         nb::isinstance<stream_object>(stream);
+  static nb::handle cupy_type;
+  const nb::handle type = stream.type();
+  if (!cupy_type && std::string_view{Py_TYPE(stream.ptr())->tp_name} == "Stream" &&
+      nb::getattr(type, "__module__", nb::none()).equal(nb::str{"cupy.cuda.stream"})) {
+    cupy_type = type.inc_ref();
+  }
+  return type.is(cupy_type) || nb::isinstance<stream_object>(stream);
 }
 
 nb::object own_stream(stream_handle handle) {

@@ -82,7 +82,7 @@ class footprint {
   /// `wanted`, `why` is set.
   [[nodiscard]] std::size_t room(std::size_t wanted, std::size_t available, shortage& why) noexcept;
 
-  [[nodiscard]] bool is_calm() const noexcept { return pages_moved_ == 0 && !rivalry_; }
+  [[nodiscard]] bool is_calm() const noexcept { return recent_moves_ == 0 && !rivalry_; }
 
   /// Whether streams share large blocks close to a limit.
   [[nodiscard]] bool is_cramped() const noexcept {

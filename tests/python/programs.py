@@ -54,7 +54,8 @@ def isolated(*needs, path=(), **variables):
                     pytest.skip(f"{name} is not installed")
             module = f"runpy.run_path({body.__code__.co_filename!r})"
             call = f"import runpy; {module}[{body.__name__!r}].__wrapped__(**{parameters!r})"
-            result = python("-X", "faulthandler", "-c", call, path=path, **variables)
+            folders = [*path, Path(body.__code__.co_filename).parent]
+            result = python("-X", "faulthandler", "-c", call, path=folders, **variables)
             output(result)
             # A fault in a free or a finaliser is only printed.
             assert "Traceback" not in result.stderr, result.stderr
