@@ -53,6 +53,7 @@ endif()
 
 if(MILLPOND_BUILD_CLI OR MILLPOND_BUILD_TESTS OR MILLPOND_BUILD_BENCH)
   millpond_require_json()
+  millpond_require_zlib()
   add_subdirectory(src/trace)
 endif()
 if(MILLPOND_BUILD_CLI)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <string_view>
 
 namespace millpond::cli {
@@ -20,5 +21,25 @@ void print_warning(std::string_view message);
 
 /// Writes one line of a two-column summary to standard output, with control characters escaped.
 void print_field(std::string_view name, std::string_view value);
+
+/// The same for sentences, which are wrapped.
+void print_paragraph(std::string_view name, std::string_view text);
+
+/// One line on standard error that is rewritten as work goes on, and erased at its end. It shows
+/// only on a terminal, and only for work that takes a while.
+class progress_line {
+ public:
+  progress_line();
+  progress_line(const progress_line&) = delete;
+  progress_line& operator=(const progress_line&) = delete;
+  ~progress_line();
+
+  void show(std::string_view text);
+
+ private:
+  std::chrono::steady_clock::time_point due_;
+  bool on_terminal_;
+  bool shown_ = false;
+};
 
 }  // namespace millpond::cli

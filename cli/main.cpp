@@ -15,8 +15,10 @@
 #include <millpond/version.hpp>
 
 #include "console.hpp"
+#include "fit.hpp"
 #include "info.hpp"
 #include "replay.hpp"
+#include "report.hpp"
 
 namespace millpond::cli {
 namespace {
@@ -30,21 +32,60 @@ CLI::App* add_info(CLI::App& app, info_arguments& arguments) {
   return command;
 }
 
+// Values are kept as they were typed, and read by code that can name the cause of a fault.
+template <class Text>
+CLI::Option* add_value(CLI::App* command, const char* flag, const char* kind, Text& value,
+                       const char* help) {
+  const auto store = [&value](const std::string& text) { value = text; };
+  return command->add_option_function<std::string>(flag, store, help)->type_name(kind);
+}
+
+CLI::App* add_trace_command(CLI::App& app, const char* name, const char* help,
+                            trace_arguments& source, bool& json) {
+  CLI::App* command = app.add_subcommand(name, help);
+  add_value(command, "TRACE", "FILE", source.path,
+            "A recording or RMM's CSV log, plain or gzip; - is standard input")
+      ->required();
+  add_value(command, "--device", "N", source.device,
+            "Which of the trace's devices, or host (the one that failed, or else the fullest)");
+  command->add_flag("--json", json, "Print one JSON object");
+  return command;
+}
+
+void add_skip_failures(CLI::App* command, bool& skip) {
+  command->add_flag("--skip-failures", skip, "Leave out requests that failed in the recorded run");
+}
+
 CLI::App* add_replay(CLI::App& app, replay_arguments& arguments) {
-  CLI::App* command = app.add_subcommand("replay", "Run an allocation trace through the pool");
-  const auto add_value = [command](const char* flag, const char* kind, auto& value,
-                                   const char* help) {
-    const auto store = [&value](const std::string& text) { value = text; };
-    return command->add_option_function<std::string>(flag, store, help)->type_name(kind);
-  };
-  add_value("TRACE", "FILE", arguments.trace, "RMM's CSV log, or - for standard input")->required();
-  add_value("--limit", "SIZE", arguments.limit,
+  CLI::App* command = add_trace_command(app, "replay", "Run an allocation trace through the pool",
+                                        arguments.source, arguments.json);
+  add_value(command, "--limit", "SIZE", arguments.limit,
             "The most that the pool may hold: 8GiB, 500MB, or 80% of the device");
-  add_value("--passes", "N", arguments.passes, "Play the trace N times through one pool (1)");
-  add_value("--simulate", "SIZE", arguments.simulate,
+  add_value(command, "--passes", "N", arguments.passes,
+            "Play the trace N times through one pool (1)");
+  add_value(command, "--simulate", "SIZE", arguments.simulate,
             "Use a simulated device of this size, and check stream order; needs no GPU");
-  add_value("--lag", "N", arguments.lag, "Keep each simulated stream N events behind the host (0)");
-  command->add_flag("--json", arguments.json, "Print one JSON object");
+  add_value(command, "--lag", "N", arguments.lag,
+            "Keep each simulated stream N events behind the host (0)");
+  add_skip_failures(command, arguments.skip_failures);
+  return command;
+}
+
+CLI::App* add_report(CLI::App& app, report_arguments& arguments) {
+  CLI::App* command = add_trace_command(app, "report", "Show where the memory of a trace went",
+                                        arguments.source, arguments.json);
+  add_value(command, "-o,--output", "FILE", arguments.page, "Also write a page that works offline");
+  add_value(command, "--perfetto", "FILE", arguments.perfetto,
+            "Also write counter tracks for Perfetto");
+  add_value(command, "--top", "N", arguments.top, "Rows in each list (5, or 100 with --json)");
+  return command;
+}
+
+CLI::App* add_fit(CLI::App& app, fit_arguments& arguments) {
+  CLI::App* command = add_trace_command(
+      app, "fit", "Find the smallest limit under which a trace runs; needs no GPU",
+      arguments.source, arguments.json);
+  add_skip_failures(command, arguments.skip_failures);
   return command;
 }
 
@@ -69,6 +110,10 @@ exit_code run(int argc, char** argv) {
   const CLI::App* const info_command = add_info(app, info);
   replay_arguments replay;
   const CLI::App* const replay_command = add_replay(app, replay);
+  report_arguments report;
+  const CLI::App* const report_command = add_report(app, report);
+  fit_arguments fit;
+  const CLI::App* const fit_command = add_fit(app, fit);
   add_python_only(app, "run", "Run an unchanged Python program on millpond");
   add_python_only(app, "build-torch", "Compile the allocator for PyTorch ahead of time");
 
@@ -82,6 +127,8 @@ exit_code run(int argc, char** argv) {
   }
   if (info_command->parsed()) return run_info(info);
   if (replay_command->parsed()) return run_replay(replay);
+  if (report_command->parsed()) return run_report(report);
+  if (fit_command->parsed()) return run_fit(fit);
   std::cerr << app.help();
   return exit_code::bad_input;
 }

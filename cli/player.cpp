@@ -1,6 +1,7 @@
 #include "player.hpp"
 
 #include <chrono>
+#include <cstdlib>
 
 #include <millpond/device_pool.hpp>
 #include <millpond/stream.hpp>
@@ -148,6 +149,11 @@ class player {
 };
 
 }  // namespace
+
+void use_simulator(std::size_t device_bytes) {
+  simulator::configure({{.total_bytes = device_bytes}});
+  setenv("MILLPOND_DRIVER", "simulated", 1);
+}
 
 playback play(const trace::script& script, device_id device, const pool_options& options,
               std::size_t passes) {

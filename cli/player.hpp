@@ -43,6 +43,9 @@ struct playback {
   std::optional<failed_request> failure;
 };
 
+/// Puts one simulated device in place of the GPUs. Call it before anything that needs a driver.
+void use_simulator(std::size_t device_bytes);
+
 /// Plays the script `passes` times through one new pool, on a new stream for each recorded one, and
 /// stops at an out-of-memory. On the simulator each block is also used, for the checker to judge.
 [[nodiscard]] playback play(const trace::script& script, device_id device,

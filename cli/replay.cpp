@@ -1,72 +1,35 @@
 #include "replay.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <cstdint>
 #include <cstdlib>
 #include <stdexcept>
-#include <system_error>
 
 #include <millpond/size.hpp>
 #include <millpond_simulator/control.hpp>
 
+#include "flags.hpp"
 #include "player.hpp"
 #include "replay_report.hpp"
 #include "trace/printable.hpp"
 #include "trace/script.hpp"
+#include "trace_file.hpp"
 
 namespace millpond::cli {
 namespace {
 
 constexpr std::uint64_t max_passes = 1'000'000;
 constexpr std::uint64_t max_lag = 1'000'000'000;
-constexpr std::size_t max_simulated_bytes = std::size_t{16} << 40;
-
-std::uint64_t read_count(const std::string& flag, const std::string& text, std::uint64_t least,
-                         std::uint64_t most) {
-  std::uint64_t count = 0;
-  const char* const last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, count);
-  if (error != std::errc{} || end != last || count < least || count > most) {
-    throw std::invalid_argument{flag + ": " + trace::excerpt(text) +
-                                " is not a whole number from " + std::to_string(least) + " to " +
-                                std::to_string(most)};
-  }
-  return count;
-}
-
-std::size_t read_size(const std::string& flag, const std::string& text,
-                      std::optional<std::size_t> whole = std::nullopt) {
-  try {
-    return whole ? parse_size(text, *whole) : parse_size(text);
-  } catch (const std::invalid_argument& error) {
-    throw std::invalid_argument{flag + ": " + error.what()};
-  }
-}
 
 void start_simulator(const std::string& size, std::uint64_t lag) {
-  simulator::device_spec device;
-  device.total_bytes = read_size("--simulate", size);
-  if (device.total_bytes == 0 || device.total_bytes > max_simulated_bytes) {
+  const std::size_t bytes = read_size("--simulate", size);
+  if (bytes == 0 || bytes > max_simulated_bytes) {
     throw std::invalid_argument{"--simulate: " + trace::excerpt(size) +
                                 " is not a device's size, from 1 B to " +
                                 format_size(max_simulated_bytes)};
   }
-  simulator::configure({device});
+  use_simulator(bytes);
   simulator::set_lag(lag);
-  setenv("MILLPOND_DRIVER", "simulated", 1);
-}
-
-trace::script load(const std::string& path, const std::string& name) {
-  try {
-    trace::script script = trace::load_script(path);
-    if (script.pair_count == 0) script.warnings.emplace_back("it has no allocation to replay");
-    const std::string prefix = name + ": ";
-    for (const std::string& warning : script.warnings) print_warning(prefix + warning);
-    return script;
-  } catch (const trace::trace_error& error) {
-    throw std::invalid_argument{name + ": " + error.what()};
-  }
 }
 
 device_id find_device() {
@@ -116,6 +79,13 @@ exit_code conclude(const replay_report& report) {
   if (const auto& failure = report.played.failure) {
     print_error(report.trace_name + ": line " + std::to_string(failure->line) + ", in pass " +
                 std::to_string(failure->pass) + ": " + failure->error.what());
+    if (report.script.failure_count != 0) {
+      print_warning(
+          failure->line == report.script.last_failure_line
+              ? "this request failed in the recorded run too; --skip-failures goes past it"
+              : "requests that failed in the recorded run are made again, unless --skip-failures "
+                "is given");
+    }
     code = exit_code::out_of_memory;
   }
   if (report.simulation && report.simulation->order_violations != 0) {
@@ -138,8 +108,9 @@ exit_code run_replay(const replay_arguments& arguments) {
   if (arguments.simulate) start_simulator(*arguments.simulate, lag);
 
   replay_report report;
-  report.trace_name = arguments.trace == "-" ? "standard input" : arguments.trace;
-  report.script = load(arguments.trace, report.trace_name);
+  const trace_file file{arguments.source};
+  report.trace_name = file.name();
+  report.script = file.read_script(!arguments.skip_failures);
 
   const device_id device = find_device();
   report.device = describe_device(device);

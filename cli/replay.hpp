@@ -4,16 +4,18 @@
 #include <string>
 
 #include "console.hpp"
+#include "trace_file.hpp"
 
 namespace millpond::cli {
 
 /// The flags as they were typed.
 struct replay_arguments {
-  std::string trace;
+  trace_arguments source;
   std::optional<std::string> limit;
   std::string passes = "1";
   std::optional<std::string> simulate;
   std::optional<std::string> lag;
+  bool skip_failures = false;
   bool json = false;
 };
 

@@ -3,29 +3,20 @@
 #include <array>
 #include <iomanip>
 #include <iostream>
-#include <sstream>
 
 #include <nlohmann/json.hpp>
 
 #include <millpond/size.hpp>
 
 #include "console.hpp"
+#include "report_json.hpp"
 #include "trace/printable.hpp"
+#include "wording.hpp"
 
 namespace millpond::cli {
 namespace {
 
 using json = nlohmann::ordered_json;
-
-std::string decimal(double value, int places) {
-  std::ostringstream text;
-  text << std::fixed << std::setprecision(places) << value;
-  return text.str();
-}
-
-std::string counted(std::size_t count, const std::string& noun) {
-  return std::to_string(count) + ' ' + noun + (count == 1 ? "" : "s");
-}
 
 void print_row(const std::array<std::string, 6>& cells) {
   constexpr int cell_width = 14;
@@ -90,6 +81,10 @@ void print_text(const replay_report& report) {
                             counted(script.streams.size(), "stream") + ", " +
                             std::to_string(script.leftover_count) + " never freed");
   print_field("peak live", format_size(script.peak_live_bytes));
+  if (script.failure_count != 0) {
+    print_field("made again",
+                counted(script.failure_count, "request") + " that failed in the recorded run");
+  }
   const std::string size = format_size(report.device.total_bytes);
   print_field("device", report.simulation ? "the simulator (no GPU is used), " + size
                                           : "GPU, " + report.device.name + ", " + size);
@@ -116,6 +111,8 @@ void print_json(const replay_report& report) {
               {"streams", script.streams.size()},
               {"never_freed", script.leftover_count},
               {"skipped_rows", script.skipped_rows},
+              {"recorded_device", device_json(script.device.id)},
+              {"repeated_failures", script.failure_count},
               {"peak_live_bytes", script.peak_live_bytes}};
   if (report.simulation) {
     object["lag"] = report.simulation->lag;

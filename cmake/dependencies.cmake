@@ -90,3 +90,35 @@ function(millpond_require_googletest)
     URL https://github.com/google/googletest/archive/refs/tags/v1.14.0.tar.gz
     SHA256 8ad598c73ad796e0d8280b082cebd82a630d73e73cd3c70057938a6501bba5d7)
 endfunction()
+
+# Gives ZLIB::ZLIB from the same three sources. zlib installs no CMake package, and its own build
+# writes into its source folder, so the archive's decompressor is compiled here.
+macro(millpond_require_zlib)
+  find_package(ZLIB QUIET)
+  if(NOT ZLIB_FOUND)
+    millpond_fetch_archive(zlib_source zlib
+      https://github.com/madler/zlib/releases/download/v1.3.1/zlib-1.3.1.tar.gz
+      9a93b2b7dfdac77ceba5a558a580e74667dd6fede4585b91eefb60f03b72df23)
+    if(zlib_source)
+      enable_language(C)
+      set(zlib_files adler32.c crc32.c inffast.c inflate.c inftrees.c zutil.c)
+      list(TRANSFORM zlib_files PREPEND ${zlib_source}/)
+      add_library(millpond_zlib STATIC EXCLUDE_FROM_ALL ${zlib_files})
+      target_include_directories(millpond_zlib SYSTEM PUBLIC ${zlib_source})
+      set_target_properties(millpond_zlib PROPERTIES POSITION_INDEPENDENT_CODE ON)
+      add_library(ZLIB::ZLIB ALIAS millpond_zlib)
+    else()
+      set(ZLIB_ROOT ${MILLPOND_DEPS_DIR}/debian/usr)
+      if(NOT EXISTS ${ZLIB_ROOT}/include/zlib.h)
+        execute_process(COMMAND
+          ${PROJECT_SOURCE_DIR}/scripts/unpack-debs ${MILLPOND_DEPS_DIR}/debian zlib1g-dev)
+      endif()
+      find_library(ZLIB_LIBRARY libz.a HINTS ${ZLIB_ROOT}/lib/${CMAKE_LIBRARY_ARCHITECTURE})
+      find_package(ZLIB QUIET)
+    endif()
+  endif()
+  if(NOT TARGET ZLIB::ZLIB)
+    message(FATAL_ERROR "zlib is not installed and could not be fetched. Run one of\n"
+      "  sudo apt-get install zlib1g-dev\n  sudo dnf install zlib-devel")
+  endif()
+endmacro()

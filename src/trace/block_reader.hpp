@@ -2,12 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <iosfwd>
 #include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
+#include "trace/devices.hpp"
 #include "trace/log_reader.hpp"
 #include "trace/tally.hpp"
 
@@ -19,12 +21,15 @@ struct block_event : log_row {
   std::uint32_t slot = 0;
 };
 
+/// Called now and then with the rows and the bytes of the input that have been read.
+using progress_callback = std::function<void(std::uint64_t rows, std::uint64_t bytes)>;
+
 /// Pairs a log's frees with its allocates, in memory that grows with the live blocks only. It skips
 /// and counts the rows that concern no block: zero bytes, a free of null, a free with no allocate.
 class block_reader {
  public:
   /// Throws `trace_error`.
-  explicit block_reader(std::istream& input) : log_{input} {}
+  explicit block_reader(std::istream& input, progress_callback progress = {});
 
   /// Empty at the end. Throws `trace_error`.
   std::optional<block_event> next();
@@ -34,6 +39,11 @@ class block_reader {
 
   /// The allocates of the blocks that are live now, oldest first.
   [[nodiscard]] std::vector<block_event> live_blocks() const;
+  /// In order of first use.
+  [[nodiscard]] const std::vector<device_figures>& devices() const noexcept { return devices_; }
+  /// The place in `devices` of the last event's device.
+  [[nodiscard]] std::size_t device_index() const noexcept { return device_index_; }
+  /// Of all devices together.
   [[nodiscard]] std::uint64_t live_bytes() const noexcept { return live_bytes_; }
   [[nodiscard]] std::size_t slot_count() const noexcept { return slot_count_; }
   [[nodiscard]] std::uint64_t skipped_rows() const noexcept;
@@ -43,9 +53,28 @@ class block_reader {
   std::optional<block_event> on_allocate(const log_row& row);
   std::optional<block_event> on_free(const log_row& row);
   void check_limits(const log_row& row) const;
+  void count(const block_event& event);
+  void watch_opening(const block_event& event, device_figures& device);
+
+  // Logs of several processes may be merged, so an address is unique only on its device.
+  struct address {
+    std::uint64_t pointer = 0;
+    int device = 0;
+    friend bool operator==(const address&, const address&) = default;
+  };
+  struct address_hash {
+    std::size_t operator()(const address& key) const noexcept {
+      return key.pointer + static_cast<std::size_t>(key.device);
+    }
+  };
 
   log_reader log_;
-  std::unordered_map<std::uint64_t, block_event> live_;
+  progress_callback progress_;
+  std::optional<std::size_t> thread_column_;
+  std::uint64_t rows_ = 0;
+  std::vector<device_figures> devices_;
+  std::size_t device_index_ = 0;
+  std::unordered_map<address, block_event, address_hash> live_;
   // Some allocators answer a request for zero bytes with an address that a real block also has.
   std::unordered_map<std::uint64_t, std::uint64_t> empty_blocks_;
   std::vector<std::uint32_t> idle_slots_;

@@ -7,6 +7,21 @@
 #include "trace/trace_error.hpp"
 
 namespace millpond::trace {
+namespace {
+
+// Two `memchr`s beat a loop. The window keeps a file that has only one of the two ends linear.
+std::size_t find_line_end(std::string_view text, std::size_t from) {
+  constexpr std::size_t window_bytes = 256;
+  for (; from < text.size(); from += window_bytes) {
+    const std::string_view window = text.substr(from, window_bytes);
+    const std::size_t feed = window.find('\n');
+    const std::size_t end = std::min(feed, window.substr(0, feed).find('\r'));
+    if (end != std::string_view::npos) return from + end;
+  }
+  return text.size();
+}
+
+}  // namespace
 
 std::optional<std::string_view> line_reader::next() {
   if (std::exchange(after_carriage_return_, false)) {
@@ -18,10 +33,8 @@ std::optional<std::string_view> line_reader::next() {
   bool ended = false;
   do {
     const std::string_view rest = std::string_view{buffer_}.substr(start_);
-    const auto end = std::find_if(rest.begin() + length, rest.end(),
-                                  [](char c) { return c == '\n' || c == '\r'; });
-    length = static_cast<std::size_t>(end - rest.begin());
-    ended = end != rest.end();
+    length = find_line_end(rest, length);
+    ended = length != rest.size();
     if (length > max_row_bytes) {
       throw trace_error{number_ + 1, "it is longer than the limit of " +
                                          std::to_string(max_row_bytes) + " bytes"};

@@ -23,6 +23,7 @@ class line_reader {
   [[nodiscard]] std::uint64_t number() const noexcept { return number_; }
   /// Whether the input stopped in the last line given, before a line end.
   [[nodiscard]] bool unterminated() const noexcept { return unterminated_; }
+  [[nodiscard]] const byte_input& bytes() const noexcept { return input_.bytes(); }
 
  private:
   bool refill();

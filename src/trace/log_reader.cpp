@@ -86,11 +86,16 @@ void log_reader::take_header(char delimiter, std::string_view line) {
   split_row(line);
   const cell_span names = splitter_.cells();
   column_names_.assign(names.begin(), names.end());
-  const auto place = [&](std::string_view name) {
+  const auto optional_place = [&](std::string_view name) {
     if (count_named(names, name) > 1) {
       throw trace_error{row_line_, "the header has more than one column " + std::string{name}};
     }
-    const std::size_t column = find_column(name).value();
+    const auto column = find_column(name);
+    if (column) known_cells_ = std::max(known_cells_, *column + 1);
+    return column;
+  };
+  const auto place = [&](std::string_view name) {
+    const std::size_t column = optional_place(name).value();
     least_cells_ = std::max(least_cells_, column + 1);
     return column;
   };
@@ -98,6 +103,10 @@ void log_reader::take_header(char delimiter, std::string_view line) {
   pointer_column_ = place("Pointer");
   size_column_ = place("Size");
   stream_column_ = place("Stream");
+  device_column_ = optional_place("Device");
+  held_column_ = optional_place("Held");
+  optional_place("Scope");
+  optional_place("Site");
 }
 
 std::optional<log_row> log_reader::next() {
@@ -151,7 +160,8 @@ bool log_reader::is_header_again() const {
 // explains stays an error.
 bool log_reader::is_cut_off() const {
   const cell_span cells = splitter_.cells();
-  if (cells.size() != least_cells_) return cells.size() < least_cells_;
+  if (cells.size() < known_cells_ || lines_.bytes().is_cut_off()) return true;
+  if (cells.size() != least_cells_) return false;
 
   const std::size_t column = cells.size() - 1;
   const std::string_view last = cells.back();
@@ -200,13 +210,42 @@ log_row log_reader::read_row() {
   row.pointer = number("Pointer", pointer_column_, read_address);
   row.bytes = number("Size", size_column_, read_size);
   row.stream = stream_index(number("Stream", stream_column_, read_address));
+  row.device = read_device();
 
   const std::size_t last = splitter_.cells().size() - 1;
+  row.held = read_held();
   if (lines_.unterminated() && (last == size_column_ || last == pointer_column_ ||
+                                last == held_column_ || last == device_column_ ||
                                 (last == stream_column_ && is_start_of_known_stream(cell(last))))) {
     maybe_cut_off_.add(row_line_);
   }
   return row;
+}
+
+int log_reader::read_device() const {
+  if (!device_column_) return 0;
+  const std::string_view text = cell(device_column_);
+  if (text.empty()) return host_device;
+  const cell_number number = read_size(text);
+  if (number.fault != nullptr || number.value >= max_devices) {
+    throw trace_error{row_line_, "Device " + excerpt(text) +
+                                     " is not empty or an ordinal below the limit of " +
+                                     std::to_string(max_devices)};
+  }
+  return static_cast<int>(number.value);
+}
+
+// Nothing depends on this column, so a fault in it spoils only the cell.
+std::optional<std::uint64_t> log_reader::read_held() {
+  const std::string_view text = cell(held_column_);
+  if (text.empty()) return std::nullopt;
+  const cell_number number = read_size(text);
+  if (number.fault == nullptr && number.value <= max_live_bytes) return number.value;
+  if (unreadable_held_.count() == 0) {
+    held_fault_ = number.fault != nullptr ? number.fault : "is above the limit";
+  }
+  unreadable_held_.add(row_line_);
+  return std::nullopt;
 }
 
 std::uint16_t log_reader::stream_index(std::uint64_t handle) {
@@ -245,6 +284,11 @@ std::vector<std::string> log_reader::warnings() const {
   repeated_headers_.warn(result, "skipped a repeat of the header");
   cut_off_.warn(result, "skipped the last row, which is cut off");
   maybe_cut_off_.warn(result, "the last row has no line end, so its last number may be cut off");
+  unreadable_held_.warn(result, std::string{"Held is left out, since it "} + held_fault_);
+  if (lines_.bytes().is_cut_off()) {
+    result.push_back("line " + std::to_string(lines_.number()) +
+                     ": the gzip data stops before its end, so later rows are missing");
+  }
   return result;
 }
 

@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "trace/devices.hpp"
 #include "trace/line_reader.hpp"
 #include "trace/row_splitter.hpp"
 #include "trace/tally.hpp"
@@ -23,13 +24,18 @@ struct log_row {
   std::uint64_t line = 0;
   std::uint64_t pointer = 0;
   std::uint64_t bytes = 0;
+  /// What the pool held afterwards, where the log knows.
+  std::optional<std::uint64_t> held;
+  /// An ordinal, or `host_device`. 0 in a log with no such column.
+  int device = 0;
   /// An index into `log_reader::streams`.
   std::uint16_t stream = 0;
   log_action action = log_action::allocate;
 };
 
 /// Reads RMM's CSV log row by row, in memory that doesn't grow with the rows. It needs the columns
-/// Action, Pointer, Size and Stream; the others are there for the asking, as text.
+/// Action, Pointer, Size and Stream, and reads Device and Held; the others are there for the
+/// asking, as text.
 class log_reader {
  public:
   /// Reads up to the header. Throws `trace_error`.
@@ -42,6 +48,17 @@ class log_reader {
   [[nodiscard]] std::optional<std::size_t> find_column(std::string_view name) const;
   /// A cell of the last row given, valid until `next`; empty where the row is short.
   [[nodiscard]] std::string_view cell(std::size_t column) const noexcept;
+  /// The same for a column that may be missing.
+  [[nodiscard]] std::string_view cell(std::optional<std::size_t> column) const noexcept {
+    return column ? cell(*column) : std::string_view{};
+  }
+  /// Whether the log has a Held column and the last row leaves it empty.
+  [[nodiscard]] bool lacks_held() const noexcept {
+    return held_column_ && cell(held_column_).empty();
+  }
+  [[nodiscard]] bool names_devices() const noexcept { return device_column_.has_value(); }
+  /// Taken from the input so far, before any decompression.
+  [[nodiscard]] std::uint64_t bytes_read() const noexcept { return lines_.bytes().count(); }
 
   /// The handles so far, in order of first use.
   [[nodiscard]] const std::vector<std::uint64_t>& streams() const noexcept { return streams_; }
@@ -57,6 +74,8 @@ class log_reader {
   [[nodiscard]] bool is_start_of_known_stream(std::string_view text) const;
   void check_width() const;
   log_row read_row();
+  [[nodiscard]] int read_device() const;
+  std::optional<std::uint64_t> read_held();
   std::uint16_t stream_index(std::uint64_t handle);
 
   line_reader lines_;
@@ -68,8 +87,12 @@ class log_reader {
   std::size_t pointer_column_ = 0;
   std::size_t size_column_ = 0;
   std::size_t stream_column_ = 0;
-  // The cells that a row needs to reach all four.
+  std::optional<std::size_t> device_column_;
+  std::optional<std::size_t> held_column_;
+  // The cells that a row needs to reach the first four, and to reach all that have a meaning. A
+  // spreadsheet may drop empty cells at the end.
   std::size_t least_cells_ = 0;
+  std::size_t known_cells_ = 0;
 
   std::vector<std::uint64_t> streams_;
   std::unordered_map<std::uint64_t, std::uint16_t> stream_indices_;
@@ -78,6 +101,8 @@ class log_reader {
   tally repeated_headers_;
   tally cut_off_;
   tally maybe_cut_off_;
+  tally unreadable_held_;
+  const char* held_fault_ = "";
 };
 
 }  // namespace millpond::trace

@@ -3,8 +3,6 @@
 namespace millpond::trace {
 namespace {
 
-constexpr std::size_t npos = std::string_view::npos;
-
 std::string_view trim(std::string_view text) {
   constexpr std::string_view no_break_space = "\xc2\xa0";
   const auto is_space = [](char c) { return c == ' ' || c == '\t'; };
@@ -28,7 +26,7 @@ std::string_view trim(std::string_view text) {
 
 row_splitter::outcome row_splitter::split(std::string_view line) {
   cells_.clear();
-  if (line.find('"') != npos) {
+  if (line.find('"') != std::string_view::npos) {
     unquoted_.clear();
     ends_.clear();
     return unquote(line, false);
@@ -36,7 +34,7 @@ row_splitter::outcome row_splitter::split(std::string_view line) {
   for (;;) {
     const std::size_t end = line.find(delimiter_);
     cells_.push_back(trim(line.substr(0, end)));
-    if (end == npos) return outcome::complete;
+    if (end == std::string_view::npos) return outcome::complete;
     line.remove_prefix(end + 1);
   }
 }
@@ -53,7 +51,7 @@ row_splitter::outcome row_splitter::unquote(std::string_view line, bool in_quote
     if (in_quotes) {
       const std::size_t quote = line.find('"');
       unquoted_ += line.substr(0, quote);
-      if (quote == npos) {
+      if (quote == std::string_view::npos) {
         result = outcome::open_quote;
         break;
       }
@@ -80,7 +78,7 @@ row_splitter::outcome row_splitter::unquote(std::string_view line, bool in_quote
     }
     unquoted_ += bare;
     ends_.push_back(unquoted_.size());
-    if (end == npos) break;
+    if (end == std::string_view::npos) break;
     line.remove_prefix(end + 1);
     closed = false;
   }

@@ -2,10 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <iosfwd>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "trace/block_reader.hpp"
+#include "trace/devices.hpp"
 #include "trace/trace_error.hpp"
 
 namespace millpond::trace {
@@ -26,7 +30,8 @@ struct operation {
 };
 static_assert(sizeof(operation) == 16);
 
-/// A trace with its addresses and streams resolved, so that playing it costs no look-up.
+/// One device's part of a trace, with its addresses and streams resolved, so that playing it costs
+/// no look-up.
 struct script {
   /// The trace's calls in order, then a free of each block that it left live, on the block's own
   /// stream. Nothing is live at the end, so a script can be played again and again.
@@ -40,15 +45,31 @@ struct script {
   std::size_t pair_count = 0;
   /// The frees at the end of `operations` that the trace lacks.
   std::size_t leftover_count = 0;
+  /// With the failed requests that are made again.
   std::size_t peak_live_bytes = 0;
+  /// Requests that failed in the recorded run and are made again, and the line of the last.
+  std::uint64_t failure_count = 0;
+  std::uint64_t last_failure_line = 0;
+  device_figures device;
   /// Rows that gave no operation, apart from blank ones and those up to the header.
   std::uint64_t skipped_rows = 0;
   /// One sentence for each kind of row that was skipped or is in doubt, to be shown to the user.
   std::vector<std::string> warnings;
 };
 
+struct script_options {
+  /// By default as `choose_device` says.
+  std::optional<int> device;
+  /// Whether a request that failed is made again, and freed at once. Otherwise it is skipped.
+  bool repeat_failures = false;
+  progress_callback progress;
+  /// If set, it takes the operations and lines in batches, of any device that may be chosen, and
+  /// the result has none.
+  std::function<void(int device, const script& batch)> sink;
+};
+
 /// Reads RMM's CSV log. Throws `trace_error`.
-[[nodiscard]] script read_script(std::istream& input);
+[[nodiscard]] script read_script(std::istream& input, const script_options& options = {});
 
 /// The same from a file, or from standard input for "-".
 [[nodiscard]] script load_script(const std::string& path);

@@ -1,11 +1,8 @@
 #include "trace/text_input.hpp"
 
 #include <array>
-#include <cerrno>
 #include <cstddef>
-#include <iostream>
 #include <string_view>
-#include <system_error>
 #include <utility>
 
 #include "trace/trace_error.hpp"
@@ -15,16 +12,14 @@ namespace {
 
 using namespace std::string_view_literals;
 
-// Even, so that no UTF-16 unit is split between two pieces.
-constexpr std::size_t piece_bytes = std::size_t{64} << 10;
-
 struct foreign_format {
   std::string_view magic;
   const char* advice;
 };
 
-constexpr std::array<foreign_format, 6> foreign_formats{{
-    {"\x1f\x8b", "it is compressed with gzip; pipe it through zcat, and give - as the file"},
+constexpr std::array<foreign_format, 7> foreign_formats{{
+    {"\x1f\x8b", "it is compressed twice; pipe it through zcat, and give - as the file"},
+    {"BZh9", "it is compressed with bzip2; pipe it through bzcat, and give - as the file"},
     {"\x28\xb5\x2f\xfd",
      "it is compressed with zstd; pipe it through zstdcat, and give - as the file"},
     {"\xfd\x37zXZ", "it is compressed with xz; pipe it through xzcat, and give - as the file"},
@@ -32,10 +27,6 @@ constexpr std::array<foreign_format, 6> foreign_formats{{
     {"\xd0\xcf\x11\xe0", "it is a workbook; save it as CSV"},
     {"\xff\xfe\0\0"sv, "it is UTF-32 text; save it as UTF-8"},
 }};
-
-std::string system_reason() {
-  return errno == 0 ? "" : ": " + std::generic_category().message(errno);
-}
 
 void append_utf8(std::string& text, char32_t code) {
   if (code < 0x80) {
@@ -49,21 +40,8 @@ void append_utf8(std::string& text, char32_t code) {
 
 }  // namespace
 
-std::istream& open_input(const std::string& path, std::ifstream& file) {
-  if (path == "-") return std::cin;
-  errno = 0;
-  file.open(path, std::ios::binary);
-  if (!file) throw trace_error{"can't open it" + system_reason()};
-  return file;
-}
-
 bool text_input::append_to(std::string& text) {
-  piece_.resize(piece_bytes);
-  errno = 0;
-  input_.read(piece_.data(), static_cast<std::streamsize>(piece_.size()));
-  if (input_.bad()) throw trace_error{"can't read it" + system_reason()};
-  piece_.resize(static_cast<std::size_t>(input_.gcount()));
-  if (piece_.empty()) return false;
+  if (!input_.read(piece_)) return false;
 
   if (encoding_ == encoding::unknown) detect_encoding();
   if (encoding_ == encoding::bytes) {

@@ -144,7 +144,7 @@ TEST(log_forms, faults_name_the_line_and_the_cause) {
       {replaced(clean_log, ",77,", ",\"7\"7,"), "line 6: text follows a closing quote"},
       {replaced(clean_log, "512,0", "512,main"), "line 5: Stream \"main\" is not an address"},
       {clean_log + "1,,grow,0x1,8,0", "line 8: Action \"grow\" is not allocate"},
-      {"\x1f\x8b\x08", "gzip; pipe it through zcat"},
+      {"\x28\xb5\x2f\xfd", "zstd; pipe it through zstdcat"},
       {"PK\x03\x04", "workbook"},
   };
   for (const auto& [text, message] : faults) EXPECT_THAT(refusal(text), HasSubstr(message));

@@ -1,0 +1,264 @@
+#include "findings.hpp"
+
+#include <algorithm>
+#include <map>
+#include <string_view>
+#include <tuple>
+
+#include <millpond/size.hpp>
+
+#include "trace/limits.hpp"
+#include "wording.hpp"
+
+namespace millpond::cli {
+namespace {
+
+using trace::facet;
+
+constexpr std::size_t name_in_sentence = 120;
+
+std::string quoted_name(std::string_view name) {
+  return '"' + clipped(name, name_in_sentence) + '"';
+}
+
+std::string_view innermost_frame(std::string_view site) { return site.substr(0, site.find(" < ")); }
+
+std::string size_of(double bytes) {
+  return format_size(static_cast<std::size_t>(std::max(bytes, 1.0)));
+}
+
+std::string place_of(const trace::summary& summary, const trace::moment& when) {
+  if (when.event == 0) return "at the start of the window";
+  const std::string line = "line " + std::to_string(when.line);
+  if (!summary.start_of_day) return "on " + line;
+  constexpr std::size_t up_to_seconds = 8;
+  return "at " + time_of_day(*summary.start_of_day + when.time).substr(0, up_to_seconds) + " (" +
+         duration(when.time) + " in, " + line + ')';
+}
+
+std::string load_at(const trace::moment& when) {
+  return format_size(when.live.bytes) + " live in " + counted(when.live.blocks, "block") +
+         (when.held ? " and " + format_size(*when.held) + " held" : "");
+}
+
+finding describe_failure(const trace::summary& summary) {
+  const trace::failure_record& failure = summary.failures.back();
+  std::string text = "A request for " + format_size(failure.requested_bytes) + " failed " +
+                     place_of(summary, failure.when) + ", with " + load_at(failure.when) + '.';
+  if (!failure.scope.empty() || !failure.site.empty()) {
+    text += " It was made";
+    if (!failure.scope.empty()) text += " in " + quoted_name(failure.scope);
+    if (!failure.site.empty()) text += " by " + quoted_name(innermost_frame(failure.site));
+    text += '.';
+  }
+  if (summary.device.failures > 1) {
+    text += " It is the last of " + counted(summary.device.failures, "failure") +
+            "; the first was on line " + std::to_string(summary.failures.front().when.line) + '.';
+  }
+  if (summary.allocations_after_failure != 0) {
+    text += " The trace goes on for " +
+            counted(summary.allocations_after_failure, "more allocation") + '.';
+  }
+  return {"Out of memory", text};
+}
+
+struct holder {
+  std::string_view name;
+  std::uint64_t bytes = 0;
+};
+
+// Scopes count with all that is inside them, and the innermost that has half of the bytes is the
+// most telling. Sites count by their innermost frame.
+holder find_holder(const trace::summary& summary, const trace::snapshot& moment, facet kind) {
+  std::map<std::string_view, std::uint64_t> totals;
+  for (const trace::share& share : moment.shares) {
+    const trace::account& account = summary.accounts[share.account];
+    const std::string_view name = account.name;
+    if (account.facet != kind) continue;
+    totals[kind == facet::site ? innermost_frame(name) : name] += share.bytes;
+    constexpr int deepest = 32;
+    std::size_t end = 0;
+    for (int depth = 0; kind == facet::scope && depth < deepest; ++depth) {
+      end = name.find('/', end + 1);
+      if (end == std::string_view::npos) break;
+      totals[name.substr(0, end)] += share.bytes;
+    }
+  }
+  const auto rank = [&](const auto& entry) {
+    const auto& [name, bytes] = entry;
+    const bool has_half = bytes * 2 >= moment.when.live.bytes;
+    return std::tuple{has_half && kind == facet::scope ? name.size() + 1 : 0, bytes, name.size()};
+  };
+  const auto best = std::ranges::max_element(totals, {}, rank);
+  return {best->first, best->second};
+}
+
+finding describe_holders(const trace::summary& summary, const trace::inventory& moment) {
+  const std::uint64_t live = moment.when.live.bytes;
+  if (live == 0) return {"What held it", "None of the trace's blocks: none was live."};
+  const auto part = [&](std::uint64_t bytes) {
+    return format_size(bytes) + " (" + percent(bytes, live) + ')';
+  };
+
+  std::string text;
+  if (tells_apart(summary, facet::scope)) {
+    const auto [name, bytes] = find_holder(summary, moment, facet::scope);
+    text += part(bytes) + " was allocated " +
+            (name.empty() ? "outside any scope" : "in " + quoted_name(name)) + ". ";
+  }
+  if (tells_apart(summary, facet::site)) {
+    const auto [name, bytes] = find_holder(summary, moment, facet::site);
+    text +=
+        part(bytes) + (name.empty() ? " has no site" : " came from " + quoted_name(name)) + ". ";
+  }
+  const bool named = !text.empty();
+  if (!named) {
+    const trace::share& top = *std::ranges::find(
+        moment.shares, facet::size,
+        [&](const trace::share& share) { return summary.accounts[share.account].facet; });
+    text = part(top.bytes) + " was in " + counted(top.blocks, "block") + " of " +
+           label(summary.accounts[top.account], name_in_sentence) + ". ";
+  }
+  text += "The largest block had " + format_size(moment.largest.front().bytes) + '.';
+  if (!named) text += " The trace has no scopes or call sites to say whose they were.";
+  return {"What held it", text};
+}
+
+std::string card_after_failure(const trace::summary& summary) {
+  const trace::failure_record& failure = summary.failures.back();
+  if (failure.requested_bytes >= trace::hopeless_bytes) {
+    return "No. No card has room for such a request, so its size is likely a mistake.";
+  }
+  const std::uint64_t needed = failure.when.live.bytes + failure.requested_bytes;
+  const std::string need = "The request and the live blocks come to " + format_size(needed);
+  if (summary.peak_before_failure >= needed) {
+    return "Not the first thing to try. " + need + ", and the job had " +
+           format_size(summary.peak_before_failure) +
+           " live before. Memory was lost to holes or to work in flight, or something outside the "
+           "trace took it.";
+  }
+  if (failure.when.held >= needed) {
+    return "Not the first thing to try. " + need +
+           ", which is no more than the pool held. The rest was in holes, kept by graphs, or "
+           "waiting for work in flight.";
+  }
+  if (summary.steps && summary.steps->grows()) {
+    constexpr double gibibyte = 1 << 30;
+    const double per_step = summary.steps->bytes_per_step;
+    const std::string gain =
+        per_step < gibibyte ? "each further GiB lasts about " +
+                                  counted(static_cast<std::uint64_t>(gibibyte / per_step), "step")
+                            : "each further step takes " + size_of(per_step);
+    // Growth that is a trifle beside the request is not why it failed.
+    const std::uint64_t growth =
+        summary.steps->samples.back().live.bytes - summary.steps->since.live.bytes;
+    if (growth * 10 >= failure.requested_bytes || growth * 100 >= needed) {
+      return "Only for a while. " + need + ", but the live bytes were still growing: " + gain + '.';
+    }
+  }
+  const bool settled = summary.steps && (summary.steps->trend == trace::trend::level ||
+                                         summary.steps->trend == trace::trend::warm_up);
+  return std::string{settled ? "Likely, since nothing grew from step to step. "
+                             : "For this request, yes. "} +
+         need +
+         ", so the pool needed at least that much. What the job would have asked for next "
+         "is not in the trace.";
+}
+
+std::string card_without_failure(const trace::summary& summary) {
+  std::string text = "No request failed in the trace. It needs room for at least " +
+                     format_size(summary.device.peak_live_bytes) +
+                     "; `millpond fit` finds the smallest limit under which it runs.";
+  if (summary.steps && summary.steps->grows()) text += " A longer run may need more.";
+  return text;
+}
+
+std::string describe_fastest(const trace::summary& summary) {
+  std::string text;
+  for (const facet kind : {facet::scope, facet::site, facet::size}) {
+    if (kind == facet::size && !text.empty()) break;
+    for (const trace::growing_account& growing : summary.steps->growing) {
+      const trace::account& account = summary.accounts[growing.account];
+      if (account.facet != kind || (kind != facet::size && account.name.empty())) continue;
+      text += text.empty() ? " What grows most: " : ", and ";
+      text += kind == facet::scope  ? "scope " + quoted_name(account.name)
+              : kind == facet::site ? "site " + quoted_name(innermost_frame(account.name))
+                                    : "blocks of " + label(account, name_in_sentence);
+      break;
+    }
+  }
+  return text.empty() ? text : text + '.';
+}
+
+std::string describe_trend(const trace::summary& summary) {
+  const trace::step_figures& steps = *summary.steps;
+  const trace::step_sample& last = steps.samples.back();
+  const auto at = [](const trace::step_sample& sample) {
+    return format_size(sample.live.bytes) + " in step " + grouped(sample.step);
+  };
+  const std::string rise = "Live bytes rose from " + at(steps.since) + " to " + at(last) + ", by " +
+                           size_of(steps.bytes_per_step) + " a step. ";
+  switch (steps.trend) {
+    case trace::trend::level:
+      return "None: " + format_size(last.live.bytes) + " was live at the same point of each step.";
+    case trace::trend::warm_up:
+      return "Only a warm-up: live bytes rose from " + at(steps.samples.front()) + " to " +
+             at(steps.since) + ", and then stayed there.";
+    case trace::trend::more_blocks:
+      return rise + "Blocks pile up, from " + grouped(steps.since.live.blocks) + " to " +
+             grouped(last.live.blocks) + ", as in a leak or in a cache that is still filling." +
+             describe_fastest(summary);
+    case trace::trend::larger_blocks:
+      return rise + "The blocks get larger, not more, as with a growing cache or longer inputs." +
+             describe_fastest(summary);
+    case trace::trend::uneven: break;
+  }
+  const auto [low, high] = std::ranges::minmax(
+      steps.samples, {}, [](const trace::step_sample& sample) { return sample.live.bytes; });
+  return "No steady rise: at the same point of a step, from " + format_size(low.live.bytes) +
+         " to " + format_size(high.live.bytes) + " was live.";
+}
+
+finding describe_growth(const trace::summary& summary) {
+  if (!summary.steps) {
+    return {"Growth", "Unknown: no scope or run of requests comes back regularly four times."};
+  }
+  const trace::step_figures& steps = *summary.steps;
+  return {"Growth", describe_trend(summary) + " The " + grouped(steps.samples.back().step) +
+                        " steps are counted from " +
+                        (steps.scope.empty() ? "requests that repeat, since no scope marks them."
+                                             : "entries to " + quoted_name(steps.scope) + '.')};
+}
+
+}  // namespace
+
+std::vector<finding> find_answers(const trace::summary& summary) {
+  if (summary.device.events == 0) return {{"Empty", "The trace has no allocation."}};
+
+  const std::string peak = load_at(summary.peak.when) + ' ' + place_of(summary, summary.peak.when);
+  std::vector<finding> answers;
+  if (summary.last_failure) {
+    answers = {describe_failure(summary),
+               describe_holders(summary, *summary.last_failure),
+               {"A bigger card?", card_after_failure(summary)}};
+    if (summary.peak.when.live.bytes > summary.last_failure->when.live.bytes) {
+      answers.push_back({"Peak", peak + '.'});
+    }
+  } else {
+    answers = {{"Peak", peak + '.'},
+               describe_holders(summary, summary.peak),
+               {"A bigger card?", card_without_failure(summary)}};
+  }
+  answers.push_back(describe_growth(summary));
+  if (summary.device.earlier_blocks != 0) {
+    answers.push_back(
+        {"Only a window", "A flight recorder kept the last " +
+                              counted(summary.end.when.event, "event") + ". Before them " +
+                              format_size(summary.start.when.live.bytes) + " was live in " +
+                              counted(summary.device.earlier_blocks, "block") +
+                              "; the peak and the steps before that are unknown."});
+  }
+  return answers;
+}
+
+}  // namespace millpond::cli
