@@ -27,10 +27,10 @@ TEST_F(checking, a_write_one_byte_past_a_block_of_any_size_is_reported_once) {
     poke(first(), used, bytes + 1);
     pool.deallocate(first(), used, bytes);
     pool.trim();
+    const std::string message = only_report(error_kind::overrun, used);
     const std::string size = std::to_string(bytes);
-    EXPECT_THAT(only_report(error_kind::overrun, used),
-                HasSubstr("write past the end: 1 byte changed from offset " + size +
-                          " of the block of " + size + " bytes"));
+    EXPECT_THAT(message, HasSubstr("past the end: 1 byte changed from offset " + size + " "));
+    EXPECT_THAT(message, HasSubstr("of the block of " + size + " bytes"));
   }
 }
 

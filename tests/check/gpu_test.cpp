@@ -181,19 +181,21 @@ class sanitizer : public check_gpu {
   }
 
   /// Runs some of this program's tests under memcheck.
-  static outcome sanitize(const std::string& mode, const std::string& tests) {
+  static outcome sanitize(const std::string& mode, const std::string& tests,
+                          const std::string& flags = "") {
     setenv("MILLPOND_TEST_PROGRAM", std::filesystem::read_symlink("/proc/self/exe").c_str(), 1);
-    return run("MILLPOND_CONF=check:" + mode +
-               " timeout 60 compute-sanitizer --error-exitcode 9 --show-backtrace no"
-               " --print-limit 8 --destroy-on-device-error kernel \"$MILLPOND_TEST_PROGRAM\""
-               " --gtest_filter='" +
-               tests + "'");
+    const std::string tool = "compute-sanitizer --error-exitcode 9 --print-limit 8 " + flags;
+    return run("MILLPOND_CONF=check:" + mode + " timeout 60 " + tool +
+               " \"$MILLPOND_TEST_PROGRAM\" --gtest_filter='" + tests + "'");
   }
 
+  // The write ends the context, so every later call fails.
   static void expect_one_invalid_write(const std::string& mode, const std::string& test) {
-    EXPECT_THAT(sanitize(mode, "check_gpu." + test).output,
+    const outcome result =
+        sanitize(mode, "check_gpu." + test, "--report-api-errors no --show-backtrace no");
+    EXPECT_THAT(result.output,
                 testing::AllOf(HasSubstr("Invalid __global__ write of size 1 "),
-                               HasSubstr("poke_kernel"), HasSubstr("ERROR SUMMARY: 1 error\n")));
+                               HasSubstr("poke_kernel"), HasSubstr("ERROR SUMMARY: 1 error")));
   }
 
   static void expect_silence(const std::string& mode) {

@@ -19,8 +19,9 @@ std::uintptr_t number(const void* pointer) { return reinterpret_cast<std::uintpt
 
 /// The start of the interval that holds all the bytes, or 0.
 std::uintptr_t holder(const interval_map& map, std::uintptr_t start, std::size_t bytes) {
-  auto found = map.upper_bound(start);
-  return found != map.begin() && start + bytes <= (--found)->second ? found->first : 0;
+  const auto next = map.upper_bound(start);
+  if (next == map.begin()) return 0;
+  return start + bytes <= std::prev(next)->second ? std::prev(next)->first : 0;
 }
 
 bool overlaps(const interval_map& map, std::uintptr_t start, std::uintptr_t end) {
