@@ -1,7 +1,7 @@
 """What is measured: the peers, the rows and millpond's bars."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,7 @@ SCALING = {
 
 @dataclass(frozen=True)
 class Adapted:
-    """An allocator with and without a statistics adaptor take turns at the row `one`."""
+    """An allocator with and without an adaptor take turns at the row `one`."""
 
     upstream: str
     threads: int
@@ -56,11 +56,13 @@ ADAPTED = {
     "over the pool, 8 threads": Adapted("pool", 8, 31, 0.01),
     "over nothing, 8 threads": Adapted("none", 8, 31, 0.01),
 }
+# A turn holds several times as many events as any buffer, so that the rate is a sustained one.
+RECORDED = {name: replace(each, rounds=7, turn_seconds=0.02) for name, each in ADAPTED.items()}
 FIRST_BLOCK = "first GiB"
 SORTED_ELEMENTS = 500_000
 
 POOL_ROWS = (*CHURN, "traces", "limit", "scaling")
-ROWS = (*POOL_ROWS, "pinned", "staging", "statistics", "sort")
+ROWS = (*POOL_ROWS, "pinned", "staging", "statistics", "recording", "sort")
 
 CHURN_SPEED_UPS = {"one": 2.0, "small": 4.0, "mixed": 4.0, "many": 3.0, "threads": 20.0}
 DECLARED_SPEED_UPS = {"small": 8.0}
@@ -77,6 +79,7 @@ PINNING_SPEED_UP = 4.0
 BANDWIDTH_FACTOR = 0.95
 STAGING_SPEED_UP = 2.0
 STATISTICS_FACTOR = 1 / 3
+RECORDING_FACTOR = 1 / 5
 
 
 @dataclass(frozen=True)
@@ -120,6 +123,8 @@ PINNED = "millpond-pinned"
 MALLOC_HOST = "cudaMallocHost"
 STATISTICS = "millpond-statistics"
 RMM_STATISTICS = "rmm-statistics"
+RECORDING = "millpond-recording"
+RMM_LOGGING = "rmm-logging"
 SORT = "sort-pools"
 PEERS = {
     RAW: Peer("millpond", "raw", POOL_ROWS),
@@ -139,6 +144,8 @@ PEERS = {
     "pytorch-host-background": _pytorch_host(background=True),
     STATISTICS: Peer("millpond", "statistics", ("statistics",)),
     RMM_STATISTICS: Peer("rmm", "statistics", ("statistics",)),
+    RECORDING: Peer("millpond", "recording", ("recording",)),
+    RMM_LOGGING: Peer("rmm", "recording", ("recording",)),
     SORT: Peer("sort", "pools", ("sort",)),
     "sort-plain": Peer("sort", "plain", ("sort",)),
 }
@@ -167,6 +174,8 @@ def jobs_for(peer: Peer, rows: Sequence[str], traces: Sequence[Path], budget: Bu
         jobs.append(job("staging", "loop", min_bytes=4 * KIB, max_bytes=16 * MIB, steps=1_000))
     if "statistics" in wanted:
         jobs += [job("statistics", name, **vars(each)) for name, each in ADAPTED.items()]
+    if "recording" in wanted:
+        jobs += [job("recording", name, **vars(each)) for name, each in RECORDED.items()]
     if "sort" in wanted:
         sort = job("sort", "growing", elements=SORTED_ELEMENTS, step=budget.sort_step)
         sort["timeout_seconds"] += SORTED_ELEMENTS // budget.sort_step // 1_000

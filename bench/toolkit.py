@@ -1,4 +1,4 @@
-"""The bars and tables of the rows beside the device pool: pinned memory, statistics and sorting."""
+"""The bars and tables of the rows beside the device pool: pinned memory, adaptors and sorting."""
 
 from collections.abc import Iterator
 from math import sqrt
@@ -6,7 +6,7 @@ from statistics import stdev
 
 import plan
 from bars import Bar, mib
-from plan import PINNED, SORT, STATISTICS, Json
+from plan import PINNED, RECORDING, SORT, STATISTICS, Json
 from results import Results
 
 Table = tuple[str, tuple[str, ...], list[tuple[str, ...]], str]
@@ -73,6 +73,23 @@ def _statistics(results: Results) -> Iterator[Bar]:
         yield Bar(measure, bar, figure, f"{against} rmm", ratio, ratio <= plan.STATISTICS_FACTOR)
 
 
+def _recording(results: Results) -> Iterator[Bar]:
+    for name in plan.RECORDED:
+        if results.job(RECORDING, "recording", name) is None:
+            continue
+        measure, bar = f"recorded pair {name}", f"<= {plan.RECORDING_FACTOR:g}"
+        found = _measured(results, "recording", name)
+        if len(found) < 2:
+            yield Bar(measure, bar)
+            continue
+        ours, theirs = (
+            found[peer]["bare_ns"] + found[peer]["added_ns"]
+            for peer in (RECORDING, plan.RMM_LOGGING)
+        )
+        met = ours <= theirs * plan.RECORDING_FACTOR
+        yield Bar(measure, bar, f"{ours:,.0f} ns", f"{theirs:,.0f} ns rmm", ours / theirs, met)
+
+
 def _sort(results: Results) -> Iterator[Bar]:
     if results.job(SORT, "sort", "growing") is None:
         return
@@ -95,7 +112,7 @@ def _sort(results: Results) -> Iterator[Bar]:
 
 
 def toolkit_bars(results: Results) -> Iterator[Bar]:
-    for row in (_first_block, _staging, _statistics, _sort):
+    for row in (_first_block, _staging, _statistics, _recording, _sort):
         yield from row(results)
 
 
@@ -133,22 +150,23 @@ def toolkit_tables(results: Results) -> Iterator[Table]:
         " hands out blocks that are still being copied, so the loop synchronises before it fills"
         " one; only the whole step counts that.",
     )
-    yield (
-        "The statistics adaptor: ns per pair",
-        ("Upstream", "Peer", "Without it", "Added", "Quartiles of the turns"),
-        [
-            (
-                name,
-                peer,
-                f"{figures['bare_ns']:,.1f}",
-                f"{figures['added_ns']:+,.1f}",
-                f"{figures['lower_quartile_ns']:+,.1f} to {figures['upper_quartile_ns']:+,.1f}",
-            )
-            for name in plan.ADAPTED
-            for peer, figures in _measured(results, "statistics", name).items()
-        ],
-        "Each adaptor is over its own library's pool, or over an upstream that does nothing.",
-    )
+    for kind in ("statistics", "recording"):
+        yield (
+            f"The {kind} adaptor: ns per pair",
+            ("Upstream", "Peer", "Without it", "Added", "Quartiles of the turns"),
+            [
+                (
+                    name,
+                    peer,
+                    f"{figures['bare_ns']:,.1f}",
+                    f"{figures['added_ns']:+,.1f}",
+                    f"{figures['lower_quartile_ns']:+,.1f} to {figures['upper_quartile_ns']:+,.1f}",
+                )
+                for name in plan.ADAPTED
+                for peer, figures in _measured(results, kind, name).items()
+            ],
+            "Each adaptor is over its own library's pool, or over an upstream that does nothing.",
+        )
     yield (
         "The growing sort",
         ("Temporaries from", "Sorts", "ms"),

@@ -1,13 +1,17 @@
 #include "harness/comparison.hpp"
 
 #include <cuda_runtime_api.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <barrier>
+#include <cstdlib>
+#include <filesystem>
 #include <numeric>
 #include <random>
 #include <stdexcept>
+#include <system_error>
 #include <thread>
 #include <utility>
 
@@ -48,10 +52,12 @@ rounds take_turns(const nlohmann::json& job, const sides& allocators, stream_han
     for (const std::size_t side : {round % 2, 1 - round % 2}) {
       start.arrive_and_wait();
       turn taken;
-      for (const auto begin = clock::now(); taken.nanoseconds < turn_ns;) {
+      const auto begin = clock::now();
+      while (nanoseconds_since(begin) < turn_ns) {
         taken.pairs += allocators.at(side)->churn(input(side), {});
-        taken.nanoseconds = nanoseconds_since(begin);
       }
+      allocators.at(side)->flush();
+      taken.nanoseconds = nanoseconds_since(begin);
       result[round].at(side) = taken;
     }
   }
@@ -171,7 +177,15 @@ nlohmann::json growing_sort(const nlohmann::json& job, const std::vector<sorter>
 
 }  // namespace
 
-job_runner statistics_jobs(adapted_pair over_pool, adapted_pair over_nothing) {
+scratch_log::scratch_log() : path_{std::filesystem::temp_directory_path() / "millpond-XXXXXX"} {
+  const int file = mkstemp(path_.data());
+  if (file < 0) throw std::system_error{errno, std::generic_category(), path_};
+  close(file);
+}
+
+scratch_log::~scratch_log() { unlink(path_.c_str()); }
+
+job_runner adaptor_jobs(adapted_pair over_pool, adapted_pair over_nothing) {
   return [=](const nlohmann::json& job, const figure_sink& report) {
     report(added_cost(job, job.at("upstream") == "pool" ? over_pool : over_nothing));
   };

@@ -12,7 +12,7 @@
 
 namespace millpond::bench {
 
-/// An allocator, and the same under a statistics adaptor.
+/// An allocator, and the same under an adaptor.
 struct adapted_pair {
   subject_factory bare;
   subject_factory counted;
@@ -20,8 +20,22 @@ struct adapted_pair {
 
 /// Measures what the adaptor adds to a free and allocate pair of `bytes`, on `threads` threads, in
 /// `rounds` turns of `turn_seconds`. The job's `upstream` is "pool", or "none" for one that does
-/// nothing.
-[[nodiscard]] job_runner statistics_jobs(adapted_pair over_pool, adapted_pair over_nothing);
+/// nothing. A turn ends only when its log is written.
+[[nodiscard]] job_runner adaptor_jobs(adapted_pair over_pool, adapted_pair over_nothing);
+
+/// A new file in the temporary folder, for as long as this lives.
+class scratch_log {
+ public:
+  scratch_log();
+  scratch_log(const scratch_log&) = delete;
+  scratch_log& operator=(const scratch_log&) = delete;
+  ~scratch_log();
+
+  [[nodiscard]] const std::string& path() const { return path_; }
+
+ private:
+  std::string path_;
+};
 
 struct sorter {
   std::string name;

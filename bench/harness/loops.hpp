@@ -39,6 +39,10 @@ class loops final : public subject {
     latencies.empty() ? play_loop<false>(input, latencies) : play_loop<true>(input, latencies);
   }
 
+  void flush() override {
+    if constexpr (requires { allocator_.flush(); }) allocator_.flush();
+  }
+
   void reset_peak() override {
     if constexpr (requires { allocator_.usage(); }) allocator_.reset_peak();
   }

@@ -67,6 +67,9 @@ class subject {
   /// `latencies` is empty, or gets one entry for each operation.
   virtual void play(const trace_input& input, std::span<latency> latencies) = 0;
 
+  /// Waits for what the allocator does behind its callers' backs, such as writing a log.
+  virtual void flush() = 0;
+
   /// Starts `usage()->peak_held_bytes` afresh.
   virtual void reset_peak() = 0;
 

@@ -7,6 +7,7 @@
 
 #include <millpond/device_pool.hpp>
 #include <millpond/pinned_pool.hpp>
+#include <millpond/recording_adaptor.hpp>
 #include <millpond/statistics_adaptor.hpp>
 
 #include "harness/comparison.hpp"
@@ -108,7 +109,9 @@ class pinned final : public pinned_subject {
 template <class Upstream, class Resource>
 class stacked {
  public:
-  explicit stacked(const allocator_setup& /*setup*/) : resource_{Upstream{}} {}
+  template <class... Options>
+  explicit stacked(const allocator_setup& /*setup*/, const Options&... options)
+      : resource_{Upstream{}, options...} {}
 
   void* allocate(stream_handle stream, std::size_t bytes) {
     return resource_.allocate(stream, bytes, default_alignment);
@@ -117,9 +120,24 @@ class stacked {
     resource_.deallocate(stream, pointer, bytes, default_alignment);
   }
 
+ protected:
+  Resource& resource() { return resource_; }
+
  private:
   Resource resource_;
 };
+
+template <class Upstream>
+class recorded : scratch_log, public stacked<Upstream, recording_adaptor<>> {
+ public:
+  explicit recorded(const allocator_setup& setup) : recorded::stacked{setup, path()} {}
+
+  void flush() { this->resource().flush(); }
+};
+
+template <class Upstream>
+constexpr adapted_pair recorded_over{make_subject<stacked<Upstream, Upstream>>,
+                                     make_subject<recorded<Upstream>>};
 
 template <class Upstream>
 constexpr adapted_pair over{make_subject<stacked<Upstream, Upstream>>,
@@ -138,6 +156,8 @@ int main(int argc, char** argv) {
                    {"declared", make_subject<declared_pool>},
                    {"floor", make_subject<query_floor>},
                    {"pinned", pinned_jobs(make_pinned<pinned>)},
-                   {"statistics", statistics_jobs(over<millpond::device_pool>,
-                                                  over<null_resource<millpond::stream_ref>>)}});
+                   {"recording", adaptor_jobs(recorded_over<millpond::device_pool>,
+                                              recorded_over<null_resource<millpond::stream_ref>>)},
+                   {"statistics", adaptor_jobs(over<millpond::device_pool>,
+                                               over<null_resource<millpond::stream_ref>>)}});
 }

@@ -5,6 +5,7 @@
 #include <rmm/mr/arena_memory_resource.hpp>
 #include <rmm/mr/binning_memory_resource.hpp>
 #include <rmm/mr/cuda_memory_resource.hpp>
+#include <rmm/mr/logging_resource_adaptor.hpp>
 #include <rmm/mr/pinned_host_memory_resource.hpp>
 #include <rmm/mr/pool_memory_resource.hpp>
 #include <rmm/mr/statistics_resource_adaptor.hpp>
@@ -53,6 +54,9 @@ class rmm_resource {
   void deallocate(stream_handle stream, void* pointer, std::size_t bytes) {
     resource_.deallocate(cuda::stream_ref{stream}, pointer, bytes, rmm::CUDA_ALLOCATION_ALIGNMENT);
   }
+  void flush() {
+    if constexpr (requires { resource_.flush(); }) resource_.flush();
+  }
 
  private:
   Resource resource_;
@@ -78,6 +82,17 @@ template <class Upstream, Upstream (*Make)(const allocator_setup&)>
 constexpr adapted_pair over{
     make_subject<rmm_resource<Upstream, Make>>,
     make_subject<rmm_resource<rmm::mr::statistics_resource_adaptor, make_counted<Make>>>};
+
+/// It doesn't flush after each row. The file has no name for long, but is written all the same.
+template <auto Make>
+rmm::mr::logging_resource_adaptor make_logged(const allocator_setup& setup) {
+  return rmm::mr::logging_resource_adaptor{Make(setup), scratch_log{}.path(), false};
+}
+
+template <class Upstream, Upstream (*Make)(const allocator_setup&)>
+constexpr adapted_pair logged_over{
+    make_subject<rmm_resource<Upstream, Make>>,
+    make_subject<rmm_resource<rmm::mr::logging_resource_adaptor, make_logged<Make>>>};
 
 /// It starts with just what the staging loop needs, so it never grows.
 class pinned final : public pinned_subject {
@@ -106,6 +121,8 @@ int main(int argc, char** argv) {
                    {"arena", make_subject<rmm_arena>},
                    {"binning", make_subject<rmm_binning>},
                    {"pinned", pinned_jobs(make_pinned<pinned>)},
-                   {"statistics", statistics_jobs(over<rmm::mr::pool_memory_resource, make_pool>,
-                                                  over<nothing, make_nothing>)}});
+                   {"recording", adaptor_jobs(logged_over<rmm::mr::pool_memory_resource, make_pool>,
+                                              logged_over<nothing, make_nothing>)},
+                   {"statistics", adaptor_jobs(over<rmm::mr::pool_memory_resource, make_pool>,
+                                               over<nothing, make_nothing>)}});
 }
