@@ -13,6 +13,7 @@ NB_MODULE(_core, module) {
   bind_resource(module);
   bind_pools(module);
   bind_adaptors(module);
+  bind_recording(module);
   bind_defaults(module);
   bind_statistics(module);
   bind_buffer(module);

@@ -17,6 +17,7 @@ void bind_streams(nb::module_& module);
 void bind_resource(nb::module_& module);
 void bind_pools(nb::module_& module);
 void bind_adaptors(nb::module_& module);
+void bind_recording(nb::module_& module);
 void bind_defaults(nb::module_& module);
 void bind_statistics(nb::module_& module);
 void bind_buffer(nb::module_& module);

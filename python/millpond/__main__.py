@@ -31,7 +31,8 @@ def _run(words: list[str], launcher_words: list[str]) -> None:
 
     parser = _Parser(
         prog="millpond run",
-        usage="%(prog)s [--limit SIZE] (SCRIPT | -m MODULE) [ARGS ...]",
+        usage="%(prog)s [--limit SIZE] [--record FILE [--sites python|cpp] [--flight N]]\n"
+        "                    (SCRIPT | -m MODULE) [ARGS ...]",
         description="Run a Python program with PyTorch, CuPy, Numba and RMM on millpond.",
         allow_abbrev=False,
     )
@@ -40,7 +41,21 @@ def _run(words: list[str], launcher_words: list[str]) -> None:
         metavar="SIZE",
         help="The most that each device's pool may hold: 8GiB, 500MB, or 80%% of the device",
     )
-    value_flags = limit.option_strings
+    record = parser.add_argument(
+        "--record",
+        metavar="FILE",
+        help="Write a trace; {pid} and {rank} in the name keep processes apart",
+    )
+    sites = parser.add_argument(
+        "--sites", choices=("python", "cpp"), help="Record each allocation's call site too"
+    )
+    flight = parser.add_argument(
+        "--flight",
+        metavar="N",
+        type=int,
+        help="Keep only the live blocks and the last N events, and write them when memory runs out",
+    )
+    value_flags = [each.option_strings[0] for each in (limit, record, sites, flight)]
 
     # Split by hand, since argparse would read the program's own flags and drop its "--".
     end = 0
@@ -57,8 +72,12 @@ def _run(words: list[str], launcher_words: list[str]) -> None:
         rest[0] = rest[0].removeprefix("-m")
     if not rest or not rest[0]:
         parser.error("a script or -m MODULE is needed")
+    if options.record is None and (options.sites or options.flight is not None):
+        parser.error("--sites and --flight need --record FILE")
 
     try:
+        if options.record is not None:
+            _run.record(options.record, options.sites, options.flight)
         _run.set_up(options.limit)
         program = _run.Program(rest[0], launcher_words + rest[1:], is_module=is_module)
     except ValueError as error:

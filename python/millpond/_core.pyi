@@ -1,4 +1,5 @@
 from collections.abc import Callable, Sequence
+from os import PathLike
 from typing import Any, Literal, Self, SupportsIndex, TypeAlias, final
 
 from _typeshed import ReadableBuffer, WriteableBuffer
@@ -187,6 +188,22 @@ class TrackingAdaptor(Resource):
     def live_bytes(self) -> int: ...
     def live_blocks(self) -> list[LiveBlock]: ...
     def report(self) -> str: ...
+
+@final
+class RecordingAdaptor(Resource):
+    def __init__(
+        self,
+        upstream: Resource,
+        file: str | bytes | PathLike[str] | PathLike[bytes],
+        *,
+        sites: Literal["cpp", "python"] | None = None,
+        flight_events: int = 0,
+    ) -> None: ...
+    @property
+    def upstream(self) -> Resource: ...
+    @property
+    def file(self) -> str: ...
+    def flush(self) -> None: ...
 
 @final
 class StatisticsAdaptor(Resource):

@@ -16,6 +16,23 @@ from typing import Any, NoReturn
 from millpond import _import_hook, _install
 
 _SPAWN = "multiprocessing.spawn"
+_MOST_FLIGHT_EVENTS = 100_000_000
+
+
+def record(file: str, sites: str | None, flight_events: int | None) -> None:
+    """Has every pool record that is made from now on, here or in a child. Raises `ValueError`."""
+    if flight_events is not None and not 1 <= flight_events <= _MOST_FLIGHT_EVENTS:
+        raise ValueError(f"--flight: {flight_events} is not from 1 to {_MOST_FLIGHT_EVENTS}")
+    # The first pool opens the file, perhaps minutes later and from another folder.
+    path = Path(file).absolute()
+    if os.path.isdir(path):  # noqa: PTH112
+        raise ValueError(f"--record: {file!r} is a folder")
+    has_placeholder = any(mark in str(path.parent) for mark in ("{pid}", "{rank}"))
+    if not (has_placeholder or os.access(path, os.W_OK) or os.access(path.parent, os.W_OK)):
+        raise ValueError(f"--record: the folder of {file!r} is missing or can't be written")
+    quoted = '"' + str(path).replace('"', '""') + '"'
+    settings = {"record": quoted, "flight": str(flight_events or 0)}
+    _install._configure(settings | ({"sites": sites} if sites else {}))
 
 
 def set_up(limit: str | None = None) -> None:

@@ -30,12 +30,14 @@ bool starts_with_any(std::string_view text, const std::array<std::string_view, C
 
 // Functions count as well as files, since headers put their code into the program.
 code_owner owner_of(const code_place& place) {
-  static constexpr auto own_files = std::to_array<std::string_view>(
-      {"libmillpond", "libc.so", "libstdc++", "libgcc_s", "libpthread", "ld-linux"});
+  // The Python module and the PyTorch back end are ours too.
+  static constexpr auto own_files =
+      std::to_array<std::string_view>({"libmillpond", "torch-", "_core.cpython", "libc.so",
+                                       "libstdc++", "libgcc_s", "libpthread", "ld-linux"});
   static constexpr auto own_functions =
       std::to_array<std::string_view>({"millpond::", "std::", "__gnu_cxx::"});
   static constexpr auto framework_files = std::to_array<std::string_view>(
-      {"libc10", "libtorch", "librmm", "libpython", "python3", "libcuda", "libcublas", "libcudnn"});
+      {"libc10", "libtorch", "librmm", "libpython", "python", "libcuda", "libcublas", "libcudnn"});
   static constexpr auto framework_functions = std::to_array<std::string_view>(
       {"at::", "c10::", "cub::", "cuda::", "rmm::", "thrust::", "torch::"});
   if (starts_with_any(place.file, own_files) || starts_with_any(place.function, own_functions) ||

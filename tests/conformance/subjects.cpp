@@ -77,6 +77,7 @@ std::vector<subject> subjects() {
       {MILLPOND_SUBJECT(caching_pool_over_device_pool, caching_pool{strict()})},
       {MILLPOND_SUBJECT(statistics_adaptor, statistics_adaptor{strict()})},
       {MILLPOND_SUBJECT(limit_adaptor, limit_adaptor{strict(), subject_limit}), .limited = true},
+      {MILLPOND_SUBJECT(recording_adaptor, recording_adaptor{strict(), "/dev/null"})},
       {MILLPOND_SUBJECT(tracking_adaptor, tracking_adaptor{strict()})},
       {MILLPOND_SUBJECT(out_of_memory_adaptor, out_of_memory_adaptor{strict(), spill_nothing})},
       {MILLPOND_SUBJECT(prefetch_adaptor, prefetch_adaptor{managed_resource{first}}),

@@ -18,6 +18,7 @@ template class limit_adaptor<>;
 template class out_of_memory_adaptor<>;
 template class prefetch_adaptor<>;
 template class statistics_adaptor<>;
+template class recording_adaptor<>;
 template class tracking_adaptor<>;
 
 }  // namespace millpond
