@@ -103,13 +103,13 @@ finding describe_holders(const trace::summary& summary, const trace::inventory& 
   std::string text;
   if (tells_apart(summary, facet::scope)) {
     const auto [name, bytes] = find_holder(summary, moment, facet::scope);
-    text += part(bytes) + " was allocated " +
+    text += "By scope, " + part(bytes) + " was allocated " +
             (name.empty() ? "outside any scope" : "in " + quoted_name(name)) + ". ";
   }
   if (tells_apart(summary, facet::site)) {
     const auto [name, bytes] = find_holder(summary, moment, facet::site);
-    text +=
-        part(bytes) + (name.empty() ? " has no site" : " came from " + quoted_name(name)) + ". ";
+    text += "By call site, " + part(bytes) +
+            (name.empty() ? " has none" : " came from " + quoted_name(name)) + ". ";
   }
   const bool named = !text.empty();
   if (!named) {
@@ -131,17 +131,6 @@ std::string card_after_failure(const trace::summary& summary) {
   }
   const std::uint64_t needed = failure.when.live.bytes + failure.requested_bytes;
   const std::string need = "The request and the live blocks come to " + format_size(needed);
-  if (summary.peak_before_failure >= needed) {
-    return "Not the first thing to try. " + need + ", and the job had " +
-           format_size(summary.peak_before_failure) +
-           " live before. Memory was lost to holes or to work in flight, or something outside the "
-           "trace took it.";
-  }
-  if (failure.when.held >= needed) {
-    return "Not the first thing to try. " + need +
-           ", which is no more than the pool held. The rest was in holes, kept by graphs, or "
-           "waiting for work in flight.";
-  }
   if (summary.steps && summary.steps->grows()) {
     constexpr double gibibyte = 1 << 30;
     const double per_step = summary.steps->bytes_per_step;
@@ -156,6 +145,20 @@ std::string card_after_failure(const trace::summary& summary) {
       return "Only for a while. " + need + ", but the live bytes were still growing: " + gain + '.';
     }
   }
+  // A full pool holds a few per cent more than is live, and that is no fault.
+  const std::uint64_t roomy = needed + needed / 20;
+  if (summary.peak_before_failure >= roomy) {
+    return "Not the first thing to try. " + need + ", and the job had " +
+           format_size(summary.peak_before_failure) +
+           " live before. Memory was lost to holes or to work in flight, or something outside the "
+           "trace took it.";
+  }
+  if (failure.when.held >= roomy) {
+    return "Not the first thing to try. " + need + ", and the pool held " +
+           format_size(*failure.when.held) +
+           ". The rest was in holes, kept by graphs, or "
+           "waiting for work in flight.";
+  }
   const bool settled = summary.steps && (summary.steps->trend == trace::trend::level ||
                                          summary.steps->trend == trace::trend::warm_up);
   return std::string{settled ? "Likely, since nothing grew from step to step. "
@@ -166,9 +169,9 @@ std::string card_after_failure(const trace::summary& summary) {
 }
 
 std::string card_without_failure(const trace::summary& summary) {
-  std::string text = "No request failed in the trace. It needs room for at least " +
+  std::string text = "No request failed. The trace needs room for at least " +
                      format_size(summary.device.peak_live_bytes) +
-                     "; `millpond fit` finds the smallest limit under which it runs.";
+                     ", and \"millpond fit\" finds the smallest limit under which it runs.";
   if (summary.steps && summary.steps->grows()) text += " A longer run may need more.";
   return text;
 }
@@ -200,34 +203,36 @@ std::string describe_trend(const trace::summary& summary) {
                            size_of(steps.bytes_per_step) + " a step. ";
   switch (steps.trend) {
     case trace::trend::level:
-      return "None: " + format_size(last.live.bytes) + " was live at the same point of each step.";
+      return "None. At the same point of each step, " + format_size(last.live.bytes) + " was live.";
     case trace::trend::warm_up:
-      return "Only a warm-up: live bytes rose from " + at(steps.samples.front()) + " to " +
-             at(steps.since) + ", and then stayed there.";
+      return "Only a warm-up. Live bytes rose from " + at(steps.samples.front()) + " to " +
+             at(steps.since) + ", and then stayed level.";
     case trace::trend::more_blocks:
-      return rise + "Blocks pile up, from " + grouped(steps.since.live.blocks) + " to " +
-             grouped(last.live.blocks) + ", as in a leak or in a cache that is still filling." +
-             describe_fastest(summary);
+      return "Blocks pile up. " + rise + "The blocks went from " +
+             grouped(steps.since.live.blocks) + " to " + grouped(last.live.blocks) +
+             ", as in a leak or a cache that is still filling." + describe_fastest(summary);
     case trace::trend::larger_blocks:
-      return rise + "The blocks get larger, not more, as with a growing cache or longer inputs." +
+      return "Blocks get larger. " + rise +
+             "Their number did not keep rising, as with a growing cache or longer inputs." +
              describe_fastest(summary);
     case trace::trend::uneven: break;
   }
   const auto [low, high] = std::ranges::minmax(
       steps.samples, {}, [](const trace::step_sample& sample) { return sample.live.bytes; });
-  return "No steady rise: at the same point of a step, from " + format_size(low.live.bytes) +
+  return "No steady rise. At the same point of a step, from " + format_size(low.live.bytes) +
          " to " + format_size(high.live.bytes) + " was live.";
 }
 
 finding describe_growth(const trace::summary& summary) {
   if (!summary.steps) {
-    return {"Growth", "Unknown: no scope or run of requests comes back regularly four times."};
+    return {"Growth", "Unknown. No scope or run of requests comes back regularly four times."};
   }
   const trace::step_figures& steps = *summary.steps;
-  return {"Growth", describe_trend(summary) + " The " + grouped(steps.samples.back().step) +
-                        " steps are counted from " +
-                        (steps.scope.empty() ? "requests that repeat, since no scope marks them."
-                                             : "entries to " + quoted_name(steps.scope) + '.')};
+  return {"Growth",
+          describe_trend(summary) + " Steps are counted from " +
+              (steps.scope.empty() ? "requests that repeat, since no scope marks them"
+                                   : "entries to " + quoted_name(steps.scope)) +
+              (steps.grows() ? "." : "; there are " + grouped(steps.samples.back().step) + '.')};
 }
 
 }  // namespace

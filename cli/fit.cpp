@@ -170,6 +170,7 @@ void print_fit_json(const std::string& trace_name, const trace::script& script,
 
 exit_code run_fit(const fit_arguments& arguments) {
   const trace_file file{arguments.source};
+  ignore_recording_settings();
   use_simulator(max_simulated_bytes);
   // This also refuses a bad MILLPOND_CONF before the trace is read.
   const pool_backend backend = device_pool{device_id{0}}.backend();

@@ -14,6 +14,7 @@
 #include <millpond/size.hpp>
 #include <millpond/version.hpp>
 
+#include "player.hpp"
 #include "trace/printable.hpp"
 
 namespace millpond::cli {
@@ -37,6 +38,7 @@ struct machine {
 machine survey() {
   machine result;
   if (const char* text = std::getenv("MILLPOND_CONF")) result.configuration = text;
+  ignore_recording_settings();
   try {
     result.driver = describe_driver();
   } catch (const no_device_error& error) {

@@ -1,11 +1,16 @@
 #include "player.hpp"
 
+#include <cctype>
 #include <chrono>
 #include <cstdlib>
+#include <string>
+#include <string_view>
 
 #include <millpond/device_pool.hpp>
 #include <millpond/stream.hpp>
 #include <millpond_simulator/control.hpp>
+
+#include "trace/cells.hpp"
 
 namespace millpond::cli {
 namespace {
@@ -153,6 +158,24 @@ class player {
 void use_simulator(std::size_t device_bytes) {
   simulator::configure({{.total_bytes = device_bytes}});
   setenv("MILLPOND_DRIVER", "simulated", 1);
+}
+
+void ignore_recording_settings() {
+  const char* const variable = std::getenv("MILLPOND_CONF");
+  if (variable == nullptr) return;
+  std::string kept;
+  for (std::string_view rest = variable; !rest.empty();) {
+    std::size_t end = 0;
+    for (bool in_quotes = false; end < rest.size() && (in_quotes || rest[end] != ','); ++end) {
+      if (rest[end] == '"') in_quotes = !in_quotes;
+    }
+    const std::string_view setting = rest.substr(0, end + 1);
+    rest.remove_prefix(setting.size());
+    std::string key{setting.substr(0, setting.find_first_of(":="))};
+    std::erase_if(key, [](unsigned char c) { return std::isspace(c) != 0; });
+    if (!trace::same_word(key, "record") && !trace::same_word(key, "flight")) kept += setting;
+  }
+  setenv("MILLPOND_CONF", kept.c_str(), 1);
 }
 
 playback play(const trace::script& script, device_id device, const pool_options& options,

@@ -46,6 +46,10 @@ struct playback {
 /// Puts one simulated device in place of the GPUs. Call it before anything that needs a driver.
 void use_simulator(std::size_t device_bytes);
 
+/// Takes `record` and `flight` out of `MILLPOND_CONF`. A shell that recorded a job still has them,
+/// and the command's own pools would put their trace in the place of the job's.
+void ignore_recording_settings();
+
 /// Plays the script `passes` times through one new pool, on a new stream for each recorded one, and
 /// stops at an out-of-memory. On the simulator each block is also used, for the checker to judge.
 [[nodiscard]] playback play(const trace::script& script, device_id device,

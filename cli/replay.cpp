@@ -107,6 +107,7 @@ exit_code run_replay(const replay_arguments& arguments) {
   if (arguments.limit) read_size("--limit", *arguments.limit, max_simulated_bytes);
   if (arguments.simulate) start_simulator(*arguments.simulate, lag);
 
+  ignore_recording_settings();
   replay_report report;
   const trace_file file{arguments.source};
   report.trace_name = file.name();

@@ -96,8 +96,9 @@ void print_sizes(const trace::summary& summary) {
   if (all != 0) std::cout << "\nSizes of all blocks\n";
   for (std::size_t row = 0; row < counts.size(); ++row) {
     if (counts.at(row) == 0) continue;
-    print_entry(grouped(counts.at(row)), percent(counts.at(row), all), "up to",
-                format_size(std::size_t{1} << (row * bits_per_row)));
+    const std::uint64_t bound = std::uint64_t{1} << (row * bits_per_row);
+    print_entry(grouped(counts.at(row)), percent(counts.at(row), all), "",
+                size_range(bound <= 1024 ? 0 : bound >> bits_per_row, bound));
   }
 }
 
@@ -106,8 +107,10 @@ void print_lifetimes(const trace::summary& summary) {
   for (const trace::lifetime_class& each : summary.lifetimes) all += each.blocks;
   if (all != 0) std::cout << "\nLifetimes of the freed blocks\n";
   for (const auto& [bound, blocks] : summary.lifetimes) {
-    print_entry(grouped(blocks), percent(blocks, all), "under",
-                summary.start_of_day ? duration(bound) : counted(bound, "event"));
+    const std::uint64_t least = bound == 10 ? 0 : bound / 10;
+    print_entry(grouped(blocks), percent(blocks, all), "",
+                summary.start_of_day ? duration(least) + " to " + duration(bound)
+                                     : grouped(least) + " to " + counted(bound, "event"));
   }
 }
 
@@ -119,9 +122,9 @@ void print_extent(const std::string& trace_name, const trace::summary& summary) 
   if (summary.peak_held_bytes) print_field("Most held", format_size(*summary.peak_held_bytes));
   for (const trace::device_figures& device : summary.devices) {
     const bool shown = device.id == summary.device.id;
-    print_field(shown ? "Shown" : "Not shown", trace::device_name(device.id) + ": peak " +
-                                                   format_size(device.peak_live_bytes) + ", " +
-                                                   counted(device.failures, "failure"));
+    print_field(shown ? "Memory" : "Not shown", trace::device_name(device.id) + ": peak " +
+                                                    format_size(device.peak_live_bytes) + ", " +
+                                                    counted(device.failures, "failure"));
   }
 }
 

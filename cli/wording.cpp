@@ -48,6 +48,15 @@ std::string duration(std::uint64_t microseconds) {
   return grouped(seconds / 3600) + " h " + grouped(seconds / 60 % 60) + " min";
 }
 
+std::string size_range(std::uint64_t above, std::uint64_t up_to) {
+  const auto short_size = [](std::uint64_t bytes) {
+    std::string text = format_size(bytes);
+    const std::size_t fraction = text.find(".00");
+    return fraction == std::string::npos ? text : text.erase(fraction, 3);
+  };
+  return short_size(above) + " to " + short_size(up_to);
+}
+
 std::string time_of_day(std::uint64_t microseconds) {
   const std::uint64_t seconds = microseconds / 1'000'000;
   std::ostringstream text;
@@ -71,13 +80,7 @@ const char* facet_name(trace::facet facet) {
 
 std::string label(const trace::account& account, std::size_t most) {
   if (account.facet == trace::facet::size) {
-    // Powers of two need no fraction.
-    const auto short_size = [](std::uint64_t bytes) {
-      std::string text = format_size(bytes);
-      const std::size_t fraction = text.find(".00");
-      return fraction == std::string::npos ? text : text.erase(fraction, 3);
-    };
-    return short_size(account.size_bound / 2) + " to " + short_size(account.size_bound);
+    return size_range(account.size_bound / 2, account.size_bound);
   }
   if (account.name.empty()) return std::string{"(no "} + facet_name(account.facet) + ')';
   return clipped(account.name, most);

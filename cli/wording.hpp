@@ -20,6 +20,8 @@ namespace millpond::cli {
 [[nodiscard]] std::string percent(std::uint64_t part, std::uint64_t whole);
 /// "250 ms", "3 h 12 min".
 [[nodiscard]] std::string duration(std::uint64_t microseconds);
+/// "1 MiB to 2 MiB", for powers of two.
+[[nodiscard]] std::string size_range(std::uint64_t above, std::uint64_t up_to);
 /// "03:12:45.120000", for microseconds since any earlier midnight.
 [[nodiscard]] std::string time_of_day(std::uint64_t microseconds);
 
@@ -27,7 +29,7 @@ namespace millpond::cli {
 [[nodiscard]] std::string clipped(std::string_view name, std::size_t most);
 /// "scope", "site", "stream" or "size".
 [[nodiscard]] const char* facet_name(trace::facet facet);
-/// The name, "(no scope)" where there is none, or "1.00 MiB to 2.00 MiB" for a size class.
+/// The name, "(no scope)" where there is none, or the range of a size class.
 [[nodiscard]] std::string label(const trace::account& account, std::size_t most);
 /// Whether any block has a scope, or a site. For streams: whether there are several.
 [[nodiscard]] bool tells_apart(const trace::summary& summary, trace::facet facet);

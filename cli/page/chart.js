@@ -88,7 +88,7 @@ class Chart {
   }
 
   placeAt(x) {
-    return this.from + ((clamp(x - margin.left, 0, this.width)) / this.width) * this.span;
+    return this.from + (clamp(x - margin.left, 0, this.width) / this.width) * this.span;
   }
 
   /** The highest point within two pixels, or else the one whose level is shown there. */
@@ -242,7 +242,7 @@ class Chart {
   }
 
   drawPlaceAxis({ pen, bottom, use }) {
-    const least = (this.span * 115) / this.width;
+    const least = this.span * Math.min(115 / this.width, this.byTime && this.span < 1e4 ? 0.5 : 0.36);
     const step = this.byTime ? clockStep(least) : roundStep(least);
     const offset = this.byTime ? this.trace.data.start_of_day : 0;
     const digits = 6 - Math.floor(Math.log10(step));

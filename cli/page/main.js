@@ -28,7 +28,14 @@ function showHeader() {
   if (failure) headline.textContent = `Out of memory with ${formatSize(failure.live_bytes)} live`;
   else headline.textContent = peak.live_bytes > 0 ? `Peak of ${formatSize(peak.live_bytes)}` : "Nothing to show";
   byId("lead").textContent = first.text;
-  const card = ({ topic, text }) => element("div", {}, element("dt", {}, topic), element("dd", {}, text));
+  // A short first sentence is the answer. A long text gets a wider card, so that all are as high.
+  const card = ({ topic, text }) => {
+    const [, answer = "", rest] = text.match(/^([^\d."]{2,45}\. )?(.*)$/);
+    const body = element("dd", {}, element("strong", {}, answer), rest);
+    const made = element("div", {}, element("dt", {}, topic), body);
+    made.style.flexGrow = Math.max(text.length - 80, 10);
+    return made;
+  };
   byId("findings").append(...others.map(card));
 }
 
@@ -51,13 +58,13 @@ function shareTable(moment, facet) {
 
 function largestTable(moment) {
   const columns = [
-    textColumn("Allocated on", (block) => block.line, (block) => `line ${block.line}`),
+    textColumn("Largest blocks", (block) => block.line, (block) => `from line ${block.line}`),
     ...nameColumns,
     sizeColumn("Size", (block) => block.bytes),
   ];
   const age = (block) => (moment.seconds - block.seconds) * 1e6;
   if (trace.timed) columns.push({ title: "Age", value: age, show: (block) => formatDuration(age(block)) });
-  const options = { caption: "The largest blocks", sortBy: nameColumns.length + 1, shown: 5 };
+  const options = { sortBy: nameColumns.length + 1, shown: nameColumns.length > 1 ? 5 : 8 };
   return makeTable("largest", columns, moment.largest_blocks, { ...options, wide: nameColumns.length > 1 });
 }
 
@@ -172,7 +179,8 @@ function blockContent() {
   const tables = [histogram("sizes", "Sizes", summary.sizes, sizes, sizeColumn("Most live", (row) => row.peak_bytes))];
   if (summary.lifetimes.length > 0) {
     const bound = (row) => row.under_microseconds ?? row.under_events;
-    const show = (row) => `under ${trace.timed ? formatDuration(bound(row)) : counted(bound(row), "event")}`;
+    const format = trace.timed ? formatDuration : (count) => counted(count, "event");
+    const show = (row) => `${format(bound(row) > 10 ? bound(row) / 10 : 0)} to ${format(bound(row))}`;
     tables.push(histogram("lifetimes", "Lifetimes of the freed blocks", summary.lifetimes, textColumn("Lifetime", bound, show)));
   }
   return [tableGrid(...tables)];

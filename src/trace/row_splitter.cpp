@@ -3,6 +3,8 @@
 namespace millpond::trace {
 namespace {
 
+bool may_be_space(char c) { return c == ' ' || c == '\t' || static_cast<unsigned char>(c) >= 0x80; }
+
 std::string_view trim(std::string_view text) {
   constexpr std::string_view no_break_space = "\xc2\xa0";
   const auto is_space = [](char c) { return c == ' ' || c == '\t'; };
@@ -26,15 +28,29 @@ std::string_view trim(std::string_view text) {
 
 row_splitter::outcome row_splitter::split(std::string_view line) {
   cells_.clear();
-  if (line.find('"') != std::string_view::npos) {
-    unquoted_.clear();
-    ends_.clear();
-    return unquote(line, false);
-  }
+  if (split_in_place(line)) return outcome::complete;
+  cells_.clear();
+  unquoted_.clear();
+  ends_.clear();
+  return unquote(line, false);
+}
+
+// False unless the quotes that matter are a cell's first and last character.
+bool row_splitter::split_in_place(std::string_view line) {
   for (;;) {
-    const std::size_t end = line.find(delimiter_);
-    cells_.push_back(trim(line.substr(0, end)));
-    if (end == std::string_view::npos) return outcome::complete;
+    const bool is_quoted = line.starts_with('"');
+    std::size_t end = is_quoted ? line.find('"', 1) : line.find(delimiter_);
+    std::string_view cell = is_quoted ? line.substr(1, end - 1) : line.substr(0, end);
+    if (is_quoted) {
+      if (end == std::string_view::npos) return false;
+      if (++end != line.size() && line[end] != delimiter_) return false;
+    }
+    if (!cell.empty() && (may_be_space(cell.front()) || may_be_space(cell.back()))) {
+      cell = trim(cell);
+      if (!is_quoted && cell.starts_with('"')) return false;
+    }
+    cells_.push_back(cell);
+    if (end >= line.size()) return true;
     line.remove_prefix(end + 1);
   }
 }

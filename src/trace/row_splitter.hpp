@@ -28,11 +28,12 @@ class row_splitter {
   [[nodiscard]] std::span<const std::string_view> cells() const noexcept { return cells_; }
 
  private:
+  bool split_in_place(std::string_view line);
   outcome unquote(std::string_view line, bool in_quotes);
 
   char delimiter_;
   std::vector<std::string_view> cells_;
-  // A row with quotes is copied: its cells one after another, and where each ends.
+  // Any other row is copied: its cells one after another, and where each ends.
   std::string unquoted_;
   std::vector<std::size_t> ends_;
 };

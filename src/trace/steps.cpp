@@ -46,28 +46,52 @@ std::vector<std::uint64_t> values_of(sample_span samples, std::uint64_t amount::
   return values;
 }
 
-void judge_trend(step_figures& steps) {
-  const sample_span all{steps.samples};
-  const step_sample& last = all.back();
-  // The first step makes what the others keep, such as an optimiser's state.
-  const sample_span later = all.subspan(1);
-  if (keeps_rising(values_of(later, &amount::bytes))) {
-    steps.since = later.front();
-    const auto count = static_cast<double>(last.step - steps.since.step);
-    steps.bytes_per_step = rise_per_step(steps.since.live.bytes, last.live.bytes, count);
-    steps.blocks_per_step = rise_per_step(steps.since.live.blocks, last.live.blocks, count);
-    const bool piles_up = keeps_rising(values_of(later, &amount::blocks));
-    steps.trend = piles_up ? trend::more_blocks : trend::larger_blocks;
-    return;
+// The last samples, as far back as they are within `tolerance` bytes of the very last.
+sample_span level_end(sample_span samples, std::uint64_t tolerance) {
+  const std::uint64_t last = samples.back().live.bytes;
+  std::size_t first = samples.size() - 1;
+  for (; first > 0; --first) {
+    const auto [low, high] = std::minmax(samples[first - 1].live.bytes, last);
+    if (high - low > tolerance) break;
   }
+  return samples.subspan(first);
+}
 
-  std::size_t settled = all.size() - 1;
-  while (settled > 0 && all[settled - 1].live.bytes == last.live.bytes) --settled;
-  const bool stayed = all.size() - settled >= std::max<std::size_t>(2, all.size() / 4);
-  steps.trend = settled == 0                                         ? trend::level
-                : stayed && all.front().live.bytes < last.live.bytes ? trend::warm_up
-                                                                     : trend::uneven;
-  steps.since = steps.trend == trend::warm_up ? all[settled] : all.front();
+// The samples over which the bytes rise to the end; empty if they don't.
+sample_span rising_end(sample_span all) {
+  if (level_end(all, 0).size() >= std::max<std::size_t>(4, all.size() / 6)) return {};
+  // The first step makes what the others keep, such as an optimiser's state.
+  if (keeps_rising(values_of(all.subspan(1), &amount::bytes))) return all.subspan(1);
+
+  // A rise that began late counts once it has passed all that came before.
+  for (std::size_t count = all.size() / 2; count >= 6; count /= 2) {
+    const std::vector<std::uint64_t> late = values_of(all.last(count), &amount::bytes);
+    const auto earlier = values_of(all.first(all.size() - count), &amount::bytes);
+    if (keeps_rising(late) && late[count / 2] > std::ranges::max(earlier)) return all.last(count);
+  }
+  return {};
+}
+
+void describe_rise(step_figures& steps, sample_span rising) {
+  const step_sample& last = rising.back();
+  steps.since = rising.front();
+  const auto count = static_cast<double>(last.step - steps.since.step);
+  steps.bytes_per_step = rise_per_step(steps.since.live.bytes, last.live.bytes, count);
+  steps.blocks_per_step = rise_per_step(steps.since.live.blocks, last.live.blocks, count);
+  const bool piles_up =
+      steps.blocks_per_step > 0 && keeps_rising(values_of(rising, &amount::blocks));
+  steps.trend = piles_up ? trend::more_blocks : trend::larger_blocks;
+}
+
+void describe_calm(step_figures& steps) {
+  const sample_span all{steps.samples};
+  const sample_span level = level_end(all, all.back().live.bytes / 1000);
+  const bool warmed_up = level.size() >= std::max<std::size_t>(2, all.size() / 6) &&
+                         all.front().live.bytes < all.back().live.bytes;
+  steps.trend = level.size() == all.size() ? trend::level
+                : warmed_up                ? trend::warm_up
+                                           : trend::uneven;
+  steps.since = steps.trend == trend::warm_up ? level.front() : all.front();
 }
 
 // The least that an account has over whole steps doesn't depend on where in a step one looks.
@@ -175,15 +199,13 @@ const step_finder::marker* step_finder::best(const marker_table& table, bool of_
   for (const marker& each : table) {
     const std::uint64_t count = each.latest.step;
     if (count < least_steps || (each.last - each.first) * 2 < allocations_) continue;
-    const double unevenness = static_cast<double>(each.longest_gap) / each.period();
-    // A scope is the user's word for it; requests must prove that they repeat.
     const bool is_even = each.even_gaps * 2 >= count - 1;
-    if (of_scopes
-            ? unevenness <= 3 || (is_even && count >= 32 && each.longest_gap * 8 < allocations_)
-            : is_even &&
-                  (unevenness <= 3 || (count >= 32 && each.longest_gap * 64 < allocations_))) {
-      regular.push_back(&each);
-    }
+    const bool never_pauses = static_cast<double>(each.longest_gap) <= 3 * each.period();
+    // A pause for evaluation is long beside a step, but short beside the trace.
+    const std::uint64_t longest_pause = allocations_ / (of_scopes ? 8 : 64);
+    const bool pauses_seldom = is_even && count >= 32 && each.longest_gap < longest_pause;
+    // A scope is the user's word for it; requests must prove that they repeat.
+    if (pauses_seldom || (never_pauses && (of_scopes || is_even))) regular.push_back(&each);
   }
 
   // Markers of one period back each other. A step has many scopes, so the period of most wins;
@@ -216,8 +238,12 @@ std::optional<step_figures> step_finder::result(const ledger& books) const {
   steps.scope = chosen->scope;
   steps.samples = chosen->samples;
   if (steps.samples.back().step != chosen->latest.step) steps.samples.push_back(chosen->latest);
-  judge_trend(steps);
-  if (steps.grows()) steps.growing = find_growing(sample_span{steps.samples}.subspan(1), books);
+  if (const sample_span rising = rising_end(steps.samples); !rising.empty()) {
+    describe_rise(steps, rising);
+    steps.growing = find_growing(rising, books);
+  } else {
+    describe_calm(steps);
+  }
   return steps;
 }
 

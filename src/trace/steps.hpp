@@ -22,7 +22,7 @@ struct step_sample {
 };
 
 enum class trend {
-  /// The same in every step.
+  /// The same in every step, to 0.1%.
   level,
   /// It rose, and then stayed the same.
   warm_up,
@@ -47,7 +47,7 @@ struct step_figures {
   /// Evenly spaced, with the first step and the last.
   std::vector<step_sample> samples;
   trace::trend trend = trend::level;
-  /// Where the trend is measured from: the end of a warm-up, or else the first step or the second.
+  /// The end of a warm-up, or where a rise is measured from.
   step_sample since;
   /// From `since` to the last step. 0 unless it rises to the end.
   double bytes_per_step = 0;

@@ -77,12 +77,12 @@ std::uint64_t trace_clock::advance(std::string_view cell, std::uint64_t line) {
     last_ = *now;
   }
 
-  // Back by under a minute is a late thread, and by up to two hours the end of summer time.
-  std::int64_t step = *now - last_;
-  if (step < -2 * one_hour) step += one_day;
-  if (step > one_day - one_minute) step -= one_day;
-  if (step > 0) elapsed_ += static_cast<std::uint64_t>(step);
-  if (step > 0 || step < -one_minute) last_ = *now;
+  // Back by under a minute is a late thread, also across midnight.
+  const std::int64_t step = (*now - last_ + one_day) % one_day;
+  if (step > 0 && step < one_day - one_minute) {
+    elapsed_ += static_cast<std::uint64_t>(step);
+    last_ = *now;
+  }
   return elapsed_;
 }
 

@@ -11,7 +11,7 @@
 namespace millpond::trace {
 
 /// Turns the Time column, which has no date, into microseconds since the first row. The result
-/// never falls: not at midnight, nor where threads wrote out of turn or the clock was set back.
+/// never falls: not at midnight, nor where threads wrote out of turn.
 class trace_clock {
  public:
   /// A cell that is no time of day counts as the time before it.

@@ -17,7 +17,7 @@ def find_chromium():
 
 
 class Browser:
-    """One tab. `problems` collects script errors, dialogs and requests for anything but the page."""
+    """One tab. `problems` collects script errors, dialogs and requests for other files."""
 
     def __init__(self):
         self.profile = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)

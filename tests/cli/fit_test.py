@@ -71,6 +71,16 @@ class Fit(CommandTest):
         self.assertRegex(text, f"^Needs at least .* line {line}.* How exact")
         self.assertLess(self.json_of("fit", log, "--skip-failures")["limit_bytes"], 256 * MIB)
 
+    def test_recording_settings_leave_the_trace_alone(self):
+        trace = self.folder / "a,b.csv"
+        trace.write_text(str(job_that_failed()[0]))
+        before = trace.read_bytes()
+        settings = f' Record : "{trace}",flight:10,backend:chunks'
+        environment = {**ENVIRONMENT, "MILLPOND_CONF": settings, "MILLPOND_DRIVER": "simulated"}
+        for arguments in (("fit", trace), ("replay", trace), ("info",)):
+            self.assertRegex(run(*arguments, env=environment).stdout, "(?i)backend +chunks")
+        self.assertEqual((list(self.folder.iterdir()), trace.read_bytes()), ([trace], before))
+
     def test_empty_trace_needs_nothing(self):
         self.assertEqual(self.json_of("fit", HEADER)["limit_bytes"], 0)
 

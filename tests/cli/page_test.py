@@ -9,7 +9,7 @@ from traces import HEADER, MIB, CommandTest, Log, leak, run, training
 
 
 def staircase():
-    """Ten scopes take 1 to 10 MiB in turn, a second apart; then a request fails and all is freed."""
+    """Ten scopes take 1 to 10 MiB, a second apart; then a request fails and all is freed."""
     log = Log()
     blocks = []
     for step in range(10):
@@ -46,7 +46,7 @@ class Page(CommandTest):
         log.fail(70 * MIB)
         page = self.show(log)
         self.assertEqual(page.text("h1"), "Out of memory with 300.00 MiB live")
-        self.assertEqual(page.texts("dt")[:2], ["What held it", "A bigger card?"])
+        self.assertEqual(page.texts("dt")[:2], ["WHAT HELD IT", "A BIGGER CARD?"])
         self.assertEqual(self.column("by-scope"), ["step/metrics", "model"])
         self.assertEqual(self.column("growing-scope"), ["step/metrics"])
 

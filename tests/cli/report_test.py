@@ -12,6 +12,7 @@ import subprocess
 import time
 import unittest
 from collections import Counter
+from pathlib import Path
 
 from traces import COMMAND, DEMO, ENVIRONMENT, HEADER, MIB, CommandTest, Log, leak, run, training
 
@@ -82,6 +83,13 @@ class Figures(CommandTest):
         peak = self.json_of("report", log)["peak"]
         self.assertEqual((peak["seconds"], peak["time"]), (2.9, "00:00:01.900000"))
 
+    def test_time_of_day_is_right_after_a_long_pause(self):
+        log = Log(4 * 3600)
+        log.allocate(8)
+        log.milliseconds += 23 * 3600 * 1000
+        log.fail(8)
+        self.assertEqual(self.json_of("report", log)["last_failure"]["time"], "03:00:00.001000")
+
     def test_times_that_a_spreadsheet_shortened_are_not_used(self):
         report = self.json_of("report", str(training(2)).replace(",03:00:", ",00:"))
         self.assertIsNone(report["peak"]["seconds"])
@@ -124,7 +132,7 @@ class Figures(CommandTest):
                 process.stdin.write(HEADER.encode())
                 for _ in range(repeats):
                     process.stdin.write(rows)
-                with open(f"/proc/{process.pid}/status") as status:
+                with Path(f"/proc/{process.pid}/status").open() as status:
                     return next(int(line.split()[1]) for line in status if "VmHWM" in line)
 
         for arguments in (("report", "-", "-o", os.devnull), ("fit", "-")):
@@ -168,6 +176,11 @@ class Steps(CommandTest):
         self.assertIn('site "remember (metrics.py:5)"', text)
         self.assertIn('entries to "step/', text)
 
+    def test_leak_that_begins_late_is_found(self):
+        steps, _ = self.steps(training(60, lambda log, step: step >= 43 and leak(log, step)))
+        self.assertEqual((steps["trend"], steps["bytes_per_step"]), ("more_blocks", MIB))
+        self.assertEqual([row["name"] for row in steps["by_scope"]], ["step/metrics"])
+
     def test_leak_that_is_freed_at_exit_is_found(self):
         kept = []
         log = training(20, lambda log, step: kept.append(log.allocate(MIB, "step/metrics")))
@@ -185,7 +198,7 @@ class Steps(CommandTest):
         self.assertEqual(steps["trend"], "level")
 
     def test_warm_up_is_no_leak(self):
-        for length in (1, 10, 25):
+        for length in (1, 10, 25, 32):
             steps, text = self.steps(
                 training(40, lambda log, step, length=length: step < length and leak(log, step))
             )
@@ -236,6 +249,12 @@ class Answers(CommandTest):
         self.assertRegex(self.card(log), "^Not the first.* had 160.00 MiB live before")
         log.fail(100 * MIB, held=256 * MIB)
         self.assertRegex(self.card(log), "^Not the first.* the pool held")
+
+    def test_pool_that_is_just_full_needs_a_bigger_card(self):
+        log = Log()
+        log.allocate(990 * MIB, held=1000 * MIB)
+        log.fail(4 * MIB, held=1000 * MIB)
+        self.assertRegex(self.card(log), "^For this request, yes.* 994.00 MiB")
 
     def test_no_card_helps_an_absurd_request(self):
         log = Log()

@@ -146,6 +146,7 @@ TEST(log_forms, faults_name_the_line_and_the_cause) {
       {clean_log + "1,,grow,0x1,8,0", "line 8: Action \"grow\" is not allocate"},
       {"\x28\xb5\x2f\xfd", "zstd; pipe it through zstdcat"},
       {"PK\x03\x04", "workbook"},
+      {"Action,Pointer,Size,Stream,Device\nallocate,1,8,0,256\n", "line 2: Device \"256\" is not"},
   };
   for (const auto& [text, message] : faults) EXPECT_THAT(refusal(text), HasSubstr(message));
 }

@@ -3,9 +3,7 @@
 #include "trace/script.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
-#include <random>
 #include <sstream>
 #include <string>
 #include <vector>
@@ -16,7 +14,6 @@
 #include "trace/block_reader.hpp"
 #include "trace/limits.hpp"
 #include "trace/logs.hpp"
-#include "trace/printable.hpp"
 
 namespace millpond::trace {
 namespace {
@@ -162,65 +159,6 @@ TEST(block_reader, gives_utf16_cells_as_utf8) {
   block_reader reader{input};
   ASSERT_TRUE(reader.next());
   EXPECT_EQ(reader.log().cell(4), "\u00e9\u6c60\U0001f600");
-}
-
-// A script that breaks any of this would make a player free a wild pointer.
-bool is_playable(const script& result) {
-  std::vector<std::size_t> sizes(result.slot_count);
-  std::size_t live = 0;
-  std::size_t peak = 0;
-  for (const operation& step : result.operations) {
-    if (step.slot >= sizes.size() || step.stream >= result.streams.size()) return false;
-    const bool is_allocate = step.kind == allocates;
-    if (step.bytes == 0 || sizes[step.slot] != (is_allocate ? 0 : step.bytes)) return false;
-    sizes[step.slot] = is_allocate ? step.bytes : 0;
-    live = is_allocate ? live + step.bytes : live - step.bytes;
-    peak = std::max(peak, live);
-  }
-  return live == 0 && peak == result.peak_live_bytes &&
-         result.lines.size() == result.operations.size() &&
-         result.operations.size() == 2 * result.pair_count &&
-         (result.skipped_rows == 0 || !result.warnings.empty());
-}
-
-void mutate(std::string& text, std::mt19937& random) {
-  constexpr std::array tokens{
-      ",",    ";",        "\"", "\"\"",     "\n",    "\r",       " ",
-      "\t",   "(nil)",    "0x", "0",        ".000",  "E+14",     "-",
-      "free", " failure", "# ", "\xff\xfe", "\x1b[", "\xc2\xa0", "99999999999999999999"};
-  const auto below = [&](std::size_t bound) { return random() % bound; };
-  const std::size_t at = below(text.size() + 1);
-  switch (below(6)) {
-    case 0: text.insert(at, tokens[below(tokens.size())]); break;
-    case 1: text.replace(at, 1, 1, static_cast<char>(random())); break;
-    case 2: text.erase(at, below(60)); break;
-    case 3: text.insert(below(text.size() + 1), text.substr(at, 60)); break;
-    case 4: text.replace(at, 1, std::to_string(below(10))); break;
-    default: text.resize(at);
-  }
-}
-
-TEST(script, mutated_logs_give_a_playable_script_or_a_printable_refusal) {
-  const std::array seeds{
-      clean_log,
-      replaced(replaced(clean_log, ",", "\";\""), "\n", "\"\r\n\"").insert(0, "\"") + '"'};
-  constexpr unsigned rounds = 20'000;
-  unsigned accepted = 0;
-  std::mt19937 random{2026};
-  for (unsigned round = 0; round < rounds; ++round) {
-    std::string text = seeds[round % seeds.size()];
-    for (auto count = 1 + random() % 3; count > 0; --count) mutate(text, random);
-    try {
-      ASSERT_TRUE(is_playable(parse(text))) << printable(text);
-      ++accepted;
-    } catch (const trace_error& error) {
-      ASSERT_EQ(printable(error.what()), error.what());
-      ASSERT_GE(error.line(), 1U) << printable(text);
-      ASSERT_LE(error.line(), text.size() + 1) << printable(text);
-    }
-  }
-  EXPECT_GT(accepted, rounds / 10);
-  EXPECT_LT(accepted, rounds - rounds / 10);
 }
 
 }  // namespace

@@ -1,0 +1,59 @@
+#include <array>
+#include <random>
+#include <string>
+
+#include <gtest/gtest.h>
+
+#include "trace/fuzz_target.hpp"
+#include "trace/logs.hpp"
+#include "trace/printable.hpp"
+
+namespace millpond::trace {
+namespace {
+
+const std::string flight_log =
+    "Thread,Time,Action,Pointer,Size,Stream,Device,Scope,Site,Held\n"
+    "0,23:59:58.000001,allocate,0x100,4096,0,1,'=load,\"f(a, \"\"b\"\") < main\",\n"
+    "0,23:59:59.000002,allocate,0x200,512,0x12,,load,,\n"
+    "7,00:00:00.000003,allocate,0x300,77,0,1,step 1/forward,g,2097152\n"
+    "7,00:00:00.000004,free,0x100,4096,0,1,,,2097152\n"
+    "8,00:00:00.000005,allocate failure,(nil),9999999,0,1,step 2/forward,g,2097152\n"
+    "8,00:00:00.000006,allocate,0x100,64,0,0,,,2097152\n";
+
+void mutate(std::string& text, std::mt19937& random) {
+  constexpr std::array tokens{
+      ",",    ";",        "\"", "\"\"",     "\n",    "\r",       " ",
+      "\t",   "(nil)",    "0x", "0",        ".000",  "E+14",     "-",
+      "free", " failure", "# ", "\xff\xfe", "\x1b[", "\xc2\xa0", "99999999999999999999"};
+  const auto below = [&](std::size_t bound) { return random() % bound; };
+  const std::size_t at = below(text.size() + 1);
+  switch (below(6)) {
+    case 0: text.insert(at, tokens[below(tokens.size())]); break;
+    case 1: text.replace(at, 1, 1, static_cast<char>(random())); break;
+    case 2: text.erase(at, below(60)); break;
+    case 3: text.insert(below(text.size() + 1), text.substr(at, 60)); break;
+    case 4: text.replace(at, 1, std::to_string(below(10))); break;
+    default: text.resize(at);
+  }
+}
+
+TEST(fuzz, mutated_logs_are_read_consistently_or_refused_cleanly) {
+  const std::array seeds{
+      clean_log, flight_log,
+      replaced(replaced(clean_log, ",", "\";\""), "\n", "\"\r\n\"").insert(0, "\"") + '"'};
+  constexpr unsigned rounds = 12'000;
+  unsigned accepted = 0;
+  std::mt19937 random{2026};
+  for (unsigned round = 0; round < rounds; ++round) {
+    std::string text = seeds[round % seeds.size()];
+    for (auto count = 1 + random() % 3; count > 0; --count) mutate(text, random);
+    const fuzz_outcome outcome = check_any_bytes(text);
+    ASSERT_STREQ(outcome.fault, nullptr) << printable(text);
+    if (outcome.accepted) ++accepted;
+  }
+  EXPECT_GT(accepted, rounds / 10);
+  EXPECT_LT(accepted, rounds - rounds / 10);
+}
+
+}  // namespace
+}  // namespace millpond::trace
