@@ -98,6 +98,7 @@ struct device_pool::state {
                                          : nullptr},
         core{open(device, settings.pool, names)},
         top{stack_layers(core, settings, names)},
+        is_checked{settings.check.chosen != checking::mode::off},
         options{settings.pool},
         limit{options.limit.value_or(unlimited)} {
     if (dynamic_cast<core_layer*>(top.get()) != nullptr) return;
@@ -122,6 +123,7 @@ struct device_pool::state {
   const std::unique_ptr<pool_layer> top;
   call_sites sites = call_sites::none;
   std::optional<process_meter::detour> layered;
+  const bool is_checked;
   const pool_options options;
   /// The one in effect, for reading without a lock.
   std::atomic<std::size_t> limit;
@@ -151,6 +153,10 @@ detail::page_counters detail::pool_access::pages(const device_pool& pool) {
 
 std::size_t detail::pool_access::held_lately(const device_pool& pool) noexcept {
   return pool.state_->core->held_lately();
+}
+
+bool detail::pool_access::is_checked(const device_pool& pool) noexcept {
+  return pool.state_->is_checked;
 }
 
 pool_usage device_pool::usage() const { return state_->top->usage(); }

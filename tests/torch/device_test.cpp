@@ -4,6 +4,7 @@
 
 #include <millpond/cuda_resource.hpp>
 #include <millpond/default_resource.hpp>
+#include <millpond/detail/placement.hpp>
 
 #include "fixture.hpp"
 
@@ -178,6 +179,18 @@ TEST_F(torch_backend, sharing_with_a_process_works_over_chunks) {
   const use_mem_pool diverted{{0, 1}};
   const tensor pooled = filled(1000);
   expect_shareable(filled(1000));
+}
+
+TEST_F(torch_backend, the_checking_mode_sees_one_byte_past_a_tensor) {
+  setenv("MILLPOND_CONF", "check:on", 1);
+  {
+    const tensor small = filled(100);
+    EXPECT_EQ(allocated(), 512U);
+    const detail::placement queue{stream_ref::legacy()};
+    queue.fill(small.get(), 1, 101);
+  }
+  api::emptyCache();
+  EXPECT_THAT(reports.take_text(), HasSubstr("block of 100 bytes"));
 }
 
 TEST_F(torch_backend, sharing_mapped_pages_names_the_option) {

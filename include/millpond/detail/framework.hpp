@@ -20,6 +20,7 @@ struct MILLPOND_EXPORT pool_access {
   [[nodiscard]] static page_counters pages(const device_pool& pool);
   /// Takes no lock, so it may lag behind another thread.
   [[nodiscard]] static std::size_t held_lately(const device_pool& pool) noexcept;
+  [[nodiscard]] static bool is_checked(const device_pool& pool) noexcept;
 };
 
 /// The pool whose blocks the resource hands out, itself or through adaptors; else null. It lives

@@ -96,6 +96,9 @@ class backend final : public forwarding_allocator {
   static constexpr DeviceIndex most_devices = C10_COMPILE_TIME_MAX_GPUS;
 
   struct block : lease {
+    /// As PyTorch counts it.
+    [[nodiscard]] std::size_t size() const noexcept { return rounded(requested); }
+
     std::size_t requested = 0;
     cudaStream_t stream = nullptr;
     /// Set where the stream is not one of PyTorch's own, and so may be destroyed before the free.
@@ -108,6 +111,8 @@ class backend final : public forwarding_allocator {
 
   struct device_state {
     std::atomic<bool> used{false};
+    /// Sizes then reach the pool unrounded, so that its guard bytes touch the tensor.
+    std::atomic<bool> is_checked{false};
     std::atomic<bool> has_private_blocks{false};
     /// Whether the pool needs a limit or peers.
     std::atomic<bool> has_settings{false};

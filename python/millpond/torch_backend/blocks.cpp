@@ -63,13 +63,13 @@ void* backend::allocate_block(DeviceIndex device, size_t bytes, cudaStream_t str
     made.external_id.emplace(id);
     if (id) give_back_stranded(device, *id, stream);
   }
-  static_cast<lease&>(made) = take(device, rounded(bytes), stream);
+  static_cast<lease&>(made) = take(device, bytes, stream);
 
   void* const pointer = made.pointer;
   const std::optional<block> copy = is_watched() ? std::optional{made} : std::nullopt;
   {
     const std::lock_guard lock{mutex_};
-    devices_[device].counts.add(made.bytes, bytes);
+    devices_[device].counts.add(made.size(), bytes);
     blocks_.emplace(pointer, std::move(made));
   }
   if (!copy) return pointer;
@@ -94,6 +94,9 @@ void* backend::allocate_privately(DeviceIndex device, size_t bytes, cudaStream_t
 
 lease backend::take(DeviceIndex device, size_t bytes, cudaStream_t stream, bool is_idle) {
   lease taken{resource_of(device), nullptr, bytes, device};
+  if (!devices_[device].is_checked.load(std::memory_order_relaxed)) {
+    taken.bytes = bytes = rounded(bytes);
+  }
   for (bool is_retry = false;; is_retry = true) {
     bool out_of_reach = false;
     try {
@@ -134,7 +137,7 @@ void backend::raw_delete(void* pointer) {
   }
   block freed = std::move(found->second);
   blocks_.erase(found);
-  devices_[freed.device].counts.remove(freed.bytes, freed.requested);
+  devices_[freed.device].counts.remove(freed.size(), freed.requested);
   lock.unlock();
 
   try {

@@ -37,6 +37,9 @@ void backend::start(DeviceIndex device) {
   if (const double fraction = native_.getMemoryFraction(device); fraction < 1) {
     setMemoryFraction(fraction, device);
   }
+  const any_resource<> resource = get_default_resource(device_id{device});
+  const device_pool* const pool = detail::pool_under(resource);
+  devices_[device].is_checked = pool != nullptr && detail::pool_access::is_checked(*pool);
   devices_[device].used = true;
 }
 

@@ -96,10 +96,10 @@ api::SnapshotInfo backend::snapshot(MempoolId_t pool, bool with_traces) {
   {
     const std::lock_guard lock{mutex_};
     for (const auto& [pointer, each] : blocks_) {
-      const api::BlockInfo only{each.bytes, each.requested, 0, true, true, each.made_at};
+      const api::BlockInfo only{each.size(), each.requested, 0, true, true, each.made_at};
       result.segments.push_back(segment_of_one_block(each.device, pointer, only));
       result.segments.back().stream = each.stream;
-      listed[each.device] += each.bytes;
+      listed[each.device] += each.size();
     }
   }
   // A page may be at several addresses, so the rest of the pool is shown at none.
@@ -176,7 +176,7 @@ void backend::announce(const block& subject, bool is_new, const context& where) 
   }
   if (c10::memoryProfilingEnabled()) {
     const auto held = static_cast<std::size_t>(pages_of(subject.device).bytes[0].value);
-    const auto bytes = static_cast<std::int64_t>(subject.bytes);
+    const auto bytes = static_cast<std::int64_t>(subject.size());
     std::unique_lock lock{mutex_};
     const std::size_t allocated = devices_[subject.device].counts.allocated_bytes();
     lock.unlock();
