@@ -43,7 +43,8 @@ bool row_splitter::split_in_place(std::string_view line) {
     std::string_view cell = is_quoted ? line.substr(1, end - 1) : line.substr(0, end);
     if (is_quoted) {
       if (end == std::string_view::npos) return false;
-      if (++end != line.size() && line[end] != delimiter_) return false;
+      ++end;
+      if (end != line.size() && line[end] != delimiter_) return false;
     }
     if (!cell.empty() && (may_be_space(cell.front()) || may_be_space(cell.back()))) {
       cell = trim(cell);
@@ -55,13 +56,11 @@ bool row_splitter::split_in_place(std::string_view line) {
   }
 }
 
-row_splitter::outcome row_splitter::resume(std::string_view line) {
-  unquoted_ += '\n';
-  return unquote(line, true);
-}
+row_splitter::outcome row_splitter::resume(std::string_view line) { return unquote(line, true); }
 
 row_splitter::outcome row_splitter::unquote(std::string_view line, bool in_quotes) {
   const char* const storage = unquoted_.data();
+  if (in_quotes) unquoted_ += '\n';
   outcome result = outcome::complete;
   for (bool closed = false;;) {
     if (in_quotes) {

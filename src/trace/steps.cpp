@@ -103,9 +103,9 @@ std::vector<growing_account> find_growing(sample_span samples, const ledger& boo
 
   std::vector<growing_account> result;
   for (std::uint32_t id = 0; id < books.accounts().size(); ++id) {
-    std::vector<amount> floors;
+    std::vector<amount> floors(windows);
     for (std::size_t window = 0; window < windows; ++window) {
-      floors.push_back(books.floor(id, edge(window).event, edge(window + 1).event));
+      floors[window] = books.floor(id, edge(window).event, edge(window + 1).event);
     }
     if (std::ranges::adjacent_find(floors, std::greater_equal{}, &amount::bytes) != floors.end()) {
       continue;

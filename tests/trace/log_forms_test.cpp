@@ -88,6 +88,14 @@ TEST(log_forms, line_numbers_count_titles_blank_rows_and_lines_in_quotes) {
               StartsWith("line 7: Action \"grow\""));
 }
 
+TEST(log_forms, cells_survive_a_later_cell_of_many_lines) {
+  // One of these lengths fills the row's buffer just before a line end.
+  for (std::size_t length = 0; length < 300; ++length) {
+    const std::string row = "allocate,0x100,4096,0,\"" + std::string(length, 'x') + "\n\"\n";
+    EXPECT_EQ(parse("Action,Pointer,Size,Stream,Site\n" + row).peak_live_bytes, 4096U) << length;
+  }
+}
+
 TEST(log_forms, crlf_counts_once_wherever_a_read_ends) {
   std::string blank_rows;
   for (int row = 0; row < 100'000; ++row) blank_rows += "\r\n";
