@@ -19,7 +19,7 @@ target_compile_features(millpond_test_kernels PRIVATE cuda_std_17)
 target_include_directories(millpond_test_kernels PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(millpond_test_kernels PUBLIC CUDA::cudart_static)
 
-millpond_add_test(gpu_test GPU LIBRARIES millpond_test_kernels SOURCES
+millpond_add_test(gpu_test GPU LIBRARIES millpond_test_kernels millpond_test_soak SOURCES
   caching_pool_test.cpp
   capture_test.cpp
   context_test.cpp

@@ -69,6 +69,13 @@ device_pool make_pool(pool_backend backend, std::optional<std::size_t> limit) {
   return device_pool{device_id{0}, options};
 }
 
+std::size_t device_free_bytes() {
+  std::size_t free_bytes = 0;
+  std::size_t total_bytes = 0;
+  require(cudaMemGetInfo(&free_bytes, &total_bytes));
+  return free_bytes;
+}
+
 void preload_kernels() {
   block scratch{nullptr, 256};
   require(cudaMalloc(&scratch.pointer, scratch.bytes));

@@ -41,6 +41,9 @@ owned_stream make_stream(unsigned flags = cudaStreamNonBlocking);
 
 device_pool make_pool(pool_backend backend, std::optional<std::size_t> limit = {});
 
+/// As the driver counts them.
+std::size_t device_free_bytes();
+
 /// Loads the kernels into the current context. Loading at first use would wait for a gate.
 void preload_kernels();
 

@@ -14,13 +14,6 @@ namespace {
 // The driver's page tables come out of the same count.
 constexpr std::size_t tolerance = 64 * mib;
 
-std::size_t device_free_bytes() {
-  std::size_t free_bytes = 0;
-  std::size_t total_bytes = 0;
-  require(cudaMemGetInfo(&free_bytes, &total_bytes));
-  return free_bytes;
-}
-
 /// Allocates until the pool refuses, and returns the refusal. Gives up after 4 GiB.
 std::optional<out_of_memory> fill(device_pool& pool, stream_ref stream, std::vector<block>& taken) {
   try {

@@ -4,6 +4,14 @@ target_include_directories(millpond_test_blocks PUBLIC ${PROJECT_SOURCE_DIR}/inc
 target_link_libraries(millpond_test_blocks PUBLIC
   millpond_test_support $<TARGET_NAME_IF_EXISTS:millpond>)
 
+# Shared with tests/gpu.
+add_library(millpond_test_soak STATIC soak/soak.cpp soak/worker.cpp)
+millpond_target_defaults(millpond_test_soak)
+target_include_directories(millpond_test_soak PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(millpond_test_soak PRIVATE
+  millpond_test_support $<TARGET_NAME_IF_EXISTS:millpond>)
+set_target_properties(millpond_test_soak PROPERTIES UNITY_BUILD ON)
+
 millpond_add_test(model_test LIBRARIES millpond_test_blocks SOURCES
   model/client.cpp
   model/ledger.cpp
@@ -12,7 +20,7 @@ millpond_add_test(model_test LIBRARIES millpond_test_blocks SOURCES
   model/world.cpp
   model_test.cpp)
 
-millpond_add_test(pool_test LIBRARIES millpond_test_blocks SOURCES
+millpond_add_test(pool_test LIBRARIES millpond_test_blocks millpond_test_soak SOURCES
   caching_pool_test.cpp
   capture_test.cpp
   configuration_test.cpp
@@ -29,6 +37,7 @@ millpond_add_test(pool_test LIBRARIES millpond_test_blocks SOURCES
   per_thread_source.cpp
   pinned_pool_test.cpp
   request_test.cpp
+  soak_test.cpp
   stream_order_test.cpp
   thread_test.cpp)
 set_source_files_properties(per_thread_source.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
