@@ -45,6 +45,13 @@ set_source_files_properties(per_thread_source.cpp PROPERTIES SKIP_UNITY_BUILD_IN
 # One translation unit instantiates GoogleTest's templates once, which halves the compile time.
 set_target_properties(model_test pool_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
+# A program of its own, since it replaces operator new.
+millpond_add_test(cost_test SOURCES cost_meter.cpp cost_test.cpp
+  LIBRARIES millpond_test_blocks millpond_trace)
+target_compile_definitions(cost_test PRIVATE
+  MILLPOND_DEMO_TRACE="${PROJECT_SOURCE_DIR}/examples/traces/table_streams.csv")
+set_target_properties(cost_test PROPERTIES UNITY_BUILD ON)
+
 foreach(which first second)
   set(plug_in millpond_test_${which}_plug_in)
   add_library(${plug_in} MODULE plug_in.cpp)
