@@ -27,6 +27,7 @@ millpond_add_test(pool_test LIBRARIES millpond_test_blocks millpond_test_soak SO
   declared_stream_test.cpp
   default_pool_test.cpp
   device_test.cpp
+  driver_fault_test.cpp
   exhaustion_test.cpp
   fault_test.cpp
   fixture.cpp

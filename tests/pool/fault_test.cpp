@@ -1,4 +1,4 @@
-// Bad frees and failing driver calls are reported, and the pool stays intact.
+// Bad frees are reported and leave the pool intact, and the error handler may do as it likes.
 
 #include <cstdlib>
 #include <stdexcept>
@@ -72,58 +72,6 @@ TEST_P(bad_free, a_block_that_a_graph_holds_cannot_be_freed_again) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, bad_free, each_backend_and_stream_kind(),
-                         testing::PrintToStringParamName{});
-
-class driver_fault : public setting_test {
- protected:
-  /// Goes through growth, hand-over, page moves, `use_on` and a trim, as far as the pool lets it.
-  static void run_scenario(device_pool& pool, stream_ref first, stream_ref second) {
-    std::vector<block> row;
-    for (int i = 0; i < 4; ++i) refused([&] { row.push_back(take(pool, first, 6 * mib)); });
-    for (std::size_t i = 0; i < row.size(); i += 2) give_back(pool, first, row[i]);
-    refused([&] { std::ignore = fits(pool, second, 14 * mib); });
-    for (std::size_t i = 1; i < row.size(); i += 2) {
-      sim::order_after(second.get(), first.get());
-      if (!refused([&] { pool.use_on(row[i].pointer, second); })) read(second, row[i]);
-      pool.deallocate(first, row[i].pointer, row[i].bytes);
-    }
-    thrown<std::exception>([&] { pool.deallocate_sync(pool.allocate_sync(20 * mib), 20 * mib); });
-    refused([&] { pool.trim(); });
-  }
-};
-
-TEST_P(driver_fault, at_any_call_harms_no_block_and_leaks_nothing) {
-  sim::set_lag(until_awaited);
-  std::uint64_t faults = 0;
-  for (std::uint64_t seen = 1; seen > faults;) {
-    SCOPED_TRACE("the fault is in call " + std::to_string(++faults));
-    device_pool pool = make_pool(backend(), 32 * mib);
-    const test_stream first{pool, kind()};
-    const test_stream second{pool, kind()};
-    const block kept = take(pool, first, 256);
-    seen = 0;
-    sim::set_hook([&](std::string_view call) {
-      return recoverable(call) && ++seen == faults ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
-    });
-    const std::string error = thrown<out_of_memory>([&] { run_scenario(pool, first, second); });
-    sim::set_hook({});
-    EXPECT_EQ(error, "");
-    EXPECT_TRUE(current_context() == nullptr);
-    EXPECT_EQ(capture_mode(), CU_STREAM_CAPTURE_MODE_GLOBAL);
-    EXPECT_EQ(pool.usage().held_bytes, sim::memory().held_bytes);
-    overwrite_all(pool, make_stream(), 6 * mib);
-    give_back(pool, first, kept);
-    for (const error_report& report : take_reports()) {
-      EXPECT_EQ(report.kind, error_kind::driver_failure);
-    }
-    pool.trim();
-    ASSERT_EQ(sim::memory().held_bytes, 0U);
-    ASSERT_EQ(violation_text(), "");
-  }
-  EXPECT_GT(faults, 10U);
-}
-
-INSTANTIATE_TEST_SUITE_P(, driver_fault, each_backend_and_stream_kind(),
                          testing::PrintToStringParamName{});
 
 using handler = pool_test;
