@@ -1,5 +1,7 @@
 #include "driver/event.hpp"
 
+#include <optional>
+
 #include "driver/scopes.hpp"
 #include "support/faults.hpp"
 
@@ -12,13 +14,14 @@ event::event(CUcontext context) {
 
 event::~event() {
   if (handle_ == nullptr || closed()) return;
+  std::optional<relaxed_capture_scope> relaxed;
   try {
-    const relaxed_capture_scope relaxed;
-    const CUresult result = api.event_destroy(handle_);
-    if (result != CUDA_ERROR_CONTEXT_IS_DESTROYED) check(result, "cuEventDestroy");
+    relaxed.emplace();
   } catch (...) {
     report_current_exception();
   }
+  const CUresult result = api.event_destroy(handle_);
+  if (result != CUDA_ERROR_CONTEXT_IS_DESTROYED) check_or_report(result, "cuEventDestroy");
 }
 
 bool event::has_passed() const {

@@ -2,6 +2,7 @@
 #include <set>
 
 #include "driver/device.hpp"
+#include "driver/memory.hpp"
 #include "pool/neighbours.hpp"
 #include "pool/pool.hpp"
 
@@ -53,7 +54,11 @@ void pool::enable_peer_access(device_id peer) {
   if (peer == device_) return;
   driver::require_peers(*device_, peer);
   const pool_lock lock{stock_.lock};
-  stock_.memory->enable_peer_access(peer);
+  try {
+    stock_.memory->enable_peer_access(peer);
+  } catch (const driver::refusal& refusal) {
+    throw cuda_error{CUDA_ERROR_OUT_OF_MEMORY, refusal.what()};
+  }
 }
 
 std::size_t pool::trim(std::size_t keep, effort how) {
