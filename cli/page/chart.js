@@ -1,7 +1,12 @@
 // The timeline. Each column of pixels shows the highest and lowest of its events, so no peak is
 // lost at any zoom.
 
-const margin = { left: 66, right: 14, top: 24, bottom: 24 };
+const margin = {
+  left: 66,
+  right: 14,
+  top: 24,
+  bottom: 24
+};
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
 /** The number of values below `wanted`, in values that never fall. */
@@ -75,17 +80,11 @@ class Chart {
     this.setView(from, from + this.span);
   }
 
-  placeOf(moment) {
-    return this.byTime ? Math.round(moment.seconds * 1e6) : moment.event;
-  }
+  placeOf(moment) { return this.byTime ? Math.round(moment.seconds * 1e6) : moment.event; }
 
-  get width() {
-    return Math.max(this.canvas.clientWidth - margin.left - margin.right, 1);
-  }
+  get width() { return Math.max(this.canvas.clientWidth - margin.left - margin.right, 1); }
 
-  xOf(place) {
-    return margin.left + ((place - this.from) / this.span) * this.width;
-  }
+  xOf(place) { return margin.left + ((place - this.from) / this.span) * this.width; }
 
   placeAt(x) {
     return this.from + (clamp(x - margin.left, 0, this.width) / this.width) * this.span;
@@ -102,7 +101,7 @@ class Chart {
   }
 
   listenToPointer() {
-    const { canvas } = this;
+    const {canvas} = this;
     const brush = byId("brush");
     let pressedAt = null;
     const isDrag = (event) => pressedAt !== null && Math.abs(event.offsetX - pressedAt) > 5;
@@ -124,7 +123,8 @@ class Chart {
     };
     canvas.onpointerup = (event) => {
       if (isDrag(event)) {
-        this.setView(...[pressedAt, event.offsetX].sort((a, b) => a - b).map((x) => this.placeAt(x)));
+        this.setView(
+          ...[pressedAt, event.offsetX].sort((a, b) => a - b).map((x) => this.placeAt(x)));
       } else if (pressedAt !== null) {
         this.onPick(this.pointAt(event.offsetX));
       }
@@ -144,13 +144,14 @@ class Chart {
       }
       event.preventDefault();
     };
-    canvas.addEventListener("wheel", onWheel, { passive: false });
+    canvas.addEventListener("wheel", onWheel, {passive: false});
   }
 
   onKey(event) {
     const last = this.trace.length - 1;
     const move = (direction) => {
-      const ahead = countBelow(this.places, this.places[this.cursor] + (direction * this.span) / 100);
+      const ahead =
+        countBelow(this.places, this.places[this.cursor] + (direction * this.span) / 100);
       const points = event.shiftKey ? 1 : Math.max(Math.abs(ahead - this.cursor), 1);
       this.onPick(clamp(this.cursor + direction * points, 0, last));
     };
@@ -170,10 +171,11 @@ class Chart {
   }
 
   showTip(x) {
-    const { trace } = this;
+    const {trace} = this;
     const point = this.pointAt(x);
     const tip = byId("tip");
-    const lines = [trace.timed ? trace.clock(trace.time[point] / 1e6) : `Event ${grouped(trace.event[point])}`];
+    const lines =
+      [trace.timed ? trace.clock(trace.time[point] / 1e6) : `Event ${grouped(trace.event[point])}`];
     lines.push(`${formatSize(trace.high[point])} live`);
     if (trace.held[point] > 0) lines.push(`${formatSize(trace.held[point])} held`);
     tip.textContent = lines.join("\n");
@@ -183,12 +185,12 @@ class Chart {
 
   /** The extremes in each column of pixels, and the first point that failed in it. */
   columns() {
-    const { trace, places, width } = this;
+    const {trace, places, width} = this;
     const columns = [];
     let point = Math.max(countBelow(places, this.from), 1);
     for (let x = 0; x < width; ++x) {
       const level = trace.last[point - 1];
-      const column = { high: level, low: level, held: trace.held[point - 1], failed: 0 };
+      const column = {high: level, low: level, held: trace.held[point - 1], failed: 0};
       const end = this.from + ((x + 1) / width) * this.span;
       for (; point < trace.length && places[point] < end; ++point) {
         column.high = Math.max(column.high, trace.high[point]);
@@ -202,7 +204,7 @@ class Chart {
   }
 
   draw() {
-    const { canvas } = this;
+    const {canvas} = this;
     canvas.width = canvas.clientWidth * devicePixelRatio;
     canvas.height = canvas.clientHeight * devicePixelRatio;
     const pen = canvas.getContext("2d");
@@ -225,10 +227,11 @@ class Chart {
     this.drawFailures(sheet, columns);
     this.drawSelection(sheet);
     const shown = this.byTime ? formatDuration(this.span) : counted(Math.floor(this.span), "event");
-    byId("range").textContent = this.span < this.whole[1] - this.whole[0] ? `Zoomed to ${shown}.` : "";
+    byId("range").textContent =
+      this.span < this.whole[1] - this.whole[0] ? `Zoomed to ${shown}.` : "";
   }
 
-  drawSizeAxis({ pen, top, yOf, use }) {
+  drawSizeAxis({pen, top, yOf, use}) {
     const unit = 1024 ** Math.floor(Math.log2(top) / 10);
     const step = unit === 1 ? roundStep(top / 6) : (roundStep((top / unit / 6) * 100) / 100) * unit;
     pen.textAlign = "right";
@@ -237,12 +240,14 @@ class Chart {
       pen.fillRect(margin.left, Math.round(yOf(bytes)), this.width, 1);
       use("faint");
       const name = formatSize(unit).split(" ")[1];
-      pen.fillText(bytes === 0 ? "0" : `${grouped(bytes / unit)} ${name}`, margin.left - 8, yOf(bytes) + 4);
+      pen.fillText(
+        bytes === 0 ? "0" : `${grouped(bytes / unit)} ${name}`, margin.left - 8, yOf(bytes) + 4);
     }
   }
 
-  drawPlaceAxis({ pen, bottom, use }) {
-    const least = this.span * Math.min(115 / this.width, this.byTime && this.span < 1e4 ? 0.5 : 0.36);
+  drawPlaceAxis({pen, bottom, use}) {
+    const least =
+      this.span * Math.min(115 / this.width, this.byTime && this.span < 1e4 ? 0.5 : 0.36);
     const step = this.byTime ? clockStep(least) : roundStep(least);
     const offset = this.byTime ? this.trace.data.start_of_day : 0;
     const digits = 6 - Math.floor(Math.log10(step));
@@ -253,25 +258,27 @@ class Chart {
       const x = Math.round(this.xOf(tick - offset));
       const text = this.byTime ? formatClock(tick, digits) : grouped(tick);
       pen.fillRect(x, bottom, 1, 5);
-      pen.fillText(text, Math.min(x, this.canvas.clientWidth - pen.measureText(text).width / 2), bottom + 18);
+      pen.fillText(
+        text, Math.min(x, this.canvas.clientWidth - pen.measureText(text).width / 2), bottom + 18);
     }
   }
 
-  drawLevels({ pen, bottom, yOf, use }, columns) {
-    const band = (x, high, low) => pen.fillRect(margin.left + x, yOf(high) - 0.75, 1, yOf(low) - yOf(high) + 1.5);
+  drawLevels({pen, bottom, yOf, use}, columns) {
+    const band = (x, high, low) =>
+      pen.fillRect(margin.left + x, yOf(high) - 0.75, 1, yOf(low) - yOf(high) + 1.5);
     use("live-fill");
-    columns.forEach(({ low }, x) => pen.fillRect(margin.left + x, yOf(low), 1, bottom - yOf(low)));
+    columns.forEach(({low}, x) => pen.fillRect(margin.left + x, yOf(low), 1, bottom - yOf(low)));
     use("live");
-    columns.forEach(({ high, low }, x) => band(x, high, low));
+    columns.forEach(({high, low}, x) => band(x, high, low));
     use("held");
-    columns.forEach(({ held }, x) => {
+    columns.forEach(({held}, x) => {
       const before = columns[x - 1]?.held || held;
       if (held > 0) band(x, Math.max(held, before), Math.min(held, before));
     });
   }
 
   // Failures too close to click apart share a mark, which stands for the last.
-  drawFailures({ pen, bottom, use }, columns) {
+  drawFailures({pen, bottom, use}, columns) {
     const marks = [];
     use("failed");
     for (let x = columns.length - 1, free = Infinity; x >= 0; --x) {
@@ -285,8 +292,9 @@ class Chart {
     if (String(marks) === this.marksShown) return;
     this.marksShown = String(marks);
     const button = ([x, point]) => {
-      const title = `Failed request ${this.trace.exact ? "on" : "near"} line ${this.trace.line[point]}`;
-      const mark = element("button", { title, onclick: () => this.onPick(point) }, "\u25bc");
+      const title =
+        `Failed request ${this.trace.exact ? "on" : "near"} line ${this.trace.line[point]}`;
+      const mark = element("button", {title, onclick: () => this.onPick(point)}, "\u25bc");
       mark.setAttribute("aria-label", title);
       mark.style.left = `${margin.left + x}px`;
       return mark;
@@ -294,7 +302,7 @@ class Chart {
     byId("marks").replaceChildren(...marks.map(button));
   }
 
-  drawSelection({ pen, bottom, top, yOf, use }) {
+  drawSelection({pen, bottom, top, yOf, use}) {
     const x = this.xOf(this.placeOf(this.selected));
     if (x < margin.left || x > margin.left + this.width) return;
     use("text");
@@ -308,4 +316,3 @@ class Chart {
     pen.fill();
   }
 }
-

@@ -1,6 +1,6 @@
 // Figures as people read them, and elements that hold text. No name is ever parsed as HTML.
 
-const numberFormat = new Intl.NumberFormat("en-US", { maximumFractionDigits: 1 });
+const numberFormat = new Intl.NumberFormat("en-US", {maximumFractionDigits: 1});
 const grouped = (number) => numberFormat.format(number);
 const counted = (count, noun) => `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 
@@ -43,4 +43,3 @@ function element(tag, properties = {}, ...children) {
   made.append(...children);
   return made;
 }
-

@@ -1,10 +1,10 @@
 // Fills the page's sections.
 
 const trace = new Trace(JSON.parse(byId("data").textContent));
-const { summary } = trace;
+const {summary} = trace;
 const deviceName = (device) => (device === "host" ? "host memory" : `device ${device}`);
-const tableGrid = (...tables) => element("div", { className: "tables" }, ...tables);
-const note = (text) => element("p", { className: "note" }, text);
+const tableGrid = (...tables) => element("div", {className: "tables"}, ...tables);
+const note = (text) => element("p", {className: "note"}, text);
 const namedFacets = trace.facets.filter((facet) => facet !== "size");
 const nameColumns = namedFacets.map((facet) => nameColumn(facet, (row) => row[facet]));
 
@@ -15,21 +15,23 @@ function fillSection(id, isWanted, makeContent) {
 
 function showHeader() {
   const [first, ...others] = summary.findings;
-  const { last_failure: failure, peak, never_freed: end, start } = summary;
+  const {last_failure: failure, peak, never_freed: end, start} = summary;
   const span = trace.timed ? ` in ${formatDuration((end.seconds - start.seconds) * 1e6)}` : "";
   const parts = ["millpond report", summary.trace, counted(summary.events, "event") + span];
   if (summary.devices.length > 0) parts.push(deviceName(summary.device));
-  if (summary.warnings.length > 0) parts.push(`${counted(summary.warnings.length, "warning")} below`);
+  if (summary.warnings.length > 0)
+    parts.push(`${counted(summary.warnings.length, "warning")} below`);
   document.title = `${summary.trace} - millpond report`;
   byId("source").textContent = parts.join(" \u00b7 ");
 
   const headline = byId("headline");
   headline.classList.toggle("failed", failure !== null);
-  if (failure) headline.textContent = `Out of memory with ${formatSize(failure.live_bytes)} live`;
-  else headline.textContent = peak.live_bytes > 0 ? `Peak of ${formatSize(peak.live_bytes)}` : "Nothing to show";
+  const calm = peak.live_bytes > 0 ? `Peak of ${formatSize(peak.live_bytes)}` : "Nothing to show";
+  headline.textContent =
+    failure ? `Out of memory with ${formatSize(failure.live_bytes)} live` : calm;
   byId("lead").textContent = first.text;
   // A short first sentence is the answer. A long text gets a wider card, so that all are as high.
-  const card = ({ topic, text }) => {
+  const card = ({topic, text}) => {
     const [, answer = "", rest] = text.match(/^([^\d."]{2,45}\. )?(.*)$/);
     const body = element("dd", {}, element("strong", {}, answer), rest);
     const made = element("div", {}, element("dt", {}, topic), body);
@@ -53,7 +55,7 @@ function shareTable(moment, facet) {
     shareColumn("Share", (row) => row.bytes / moment.live_bytes),
     countColumn("Blocks", (row) => row.blocks),
   ];
-  return makeTable(`by-${facet}`, columns, rows, { rest: rest.blocks > 0 ? rest : null });
+  return makeTable(`by-${facet}`, columns, rows, {rest: rest.blocks > 0 ? rest : null});
 }
 
 function largestTable(moment) {
@@ -63,9 +65,11 @@ function largestTable(moment) {
     sizeColumn("Size", (block) => block.bytes),
   ];
   const age = (block) => (moment.seconds - block.seconds) * 1e6;
-  if (trace.timed) columns.push({ title: "Age", value: age, show: (block) => formatDuration(age(block)) });
-  const options = { sortBy: nameColumns.length + 1, shown: nameColumns.length > 1 ? 5 : 8 };
-  return makeTable("largest", columns, moment.largest_blocks, { ...options, wide: nameColumns.length > 1 });
+  if (trace.timed)
+    columns.push({title: "Age", value: age, show: (block) => formatDuration(age(block))});
+  const options = {sortBy: nameColumns.length + 1, shown: nameColumns.length > 1 ? 5 : 8};
+  return makeTable(
+    "largest", columns, moment.largest_blocks, {...options, wide: nameColumns.length > 1});
 }
 
 function describeMoment(moment) {
@@ -81,7 +85,8 @@ function describeMoment(moment) {
     const side = moment.event < moment.asked ? "before" : "after";
     const stretch = grouped(trace.data.events_per_snapshot);
     parts.push(`This is ${distance} ${side} the moment that you chose:`);
-    parts.push(`a trace this long keeps the make-up at the highest point of every ${stretch} events.`);
+    parts.push(
+      `a trace this long keeps the make-up at the highest point of every ${stretch} events.`);
   }
   return parts.join(" ");
 }
@@ -103,7 +108,8 @@ function showTimeline() {
     const tables = trace.facets.map((facet) => shareTable(moment, facet));
     if (moment.largest_blocks) tables.push(largestTable(moment));
     byId("make-up").replaceChildren(...(moment.live_blocks > 0 ? tables : []));
-    for (const [id, landmark] of landmarks) byId(id).setAttribute("aria-pressed", landmark === moment);
+    for (const [id, landmark] of landmarks)
+      byId(id).setAttribute("aria-pressed", landmark === moment);
     chart.select(moment, point);
   }
 
@@ -129,7 +135,9 @@ function failureContent(chart) {
       chart.onPick(trace.pointOf(failure.event));
       chart.canvas.focus();
     };
-    return element("button", { onclick }, `${trace.timed ? `${trace.clock(failure.seconds)}, ` : ""}line ${failure.line}`);
+    return element(
+      "button", {onclick},
+      `${trace.timed ? `${trace.clock(failure.seconds)}, ` : ""}line ${failure.line}`);
   };
   const columns = [
     textColumn("When", (failure) => failure.line, link),
@@ -137,15 +145,16 @@ function failureContent(chart) {
     sizeColumn("Requested", (failure) => failure.requested_bytes),
     sizeColumn("Live", (failure) => failure.live_bytes),
   ];
-  const content = [tableGrid(makeTable("failed", columns, summary.failures, { sortBy: 0 }))];
+  const content = [tableGrid(makeTable("failed", columns, summary.failures, {sortBy: 0}))];
   if (summary.failure_count > summary.failures.length) {
-    content.unshift(note(`The first and the last ${summary.failures.length / 2} of ${grouped(summary.failure_count)}.`));
+    content.unshift(note(`The first and the last ${summary.failures.length / 2} of ${
+      grouped(summary.failure_count)}.`));
   }
   return content;
 }
 
 function growthContent() {
-  const { steps } = summary;
+  const {steps} = summary;
   const most = Math.max(1, ...steps.samples.map((sample) => sample.live_bytes));
   const sampleColumns = [
     textColumn("Step", (sample) => sample.step, (sample) => grouped(sample.step)),
@@ -154,15 +163,18 @@ function growthContent() {
     countColumn("Blocks", (sample) => sample.live_blocks),
   ];
   const stride = Math.ceil(steps.samples.length / 9);
-  const samples = steps.samples.filter((_, at) => at % stride === 0 || at === steps.samples.length - 1);
-  const options = { caption: "Live at the same point of a step", sortBy: 0, descending: false, shown: 10 };
+  const samples =
+    steps.samples.filter((_, at) => at % stride === 0 || at === steps.samples.length - 1);
+  const options =
+    {caption: "Live at the same point of a step", sortBy: 0, descending: false, shown: 10};
   const growing = (facet) => {
     const columns = [
       nameColumn(facet, (row) => row.name),
       sizeColumn("Bytes a step", (row) => row.bytes_per_step),
       countColumn("Blocks a step", (row) => row.blocks_per_step),
     ];
-    return makeTable(`growing-${facet}`, columns, steps[`by_${facet}`], { caption: `What grows, by ${facet}` });
+    return makeTable(
+      `growing-${facet}`, columns, steps[`by_${facet}`], {caption: `What grows, by ${facet}`});
   };
   const tables = trace.facets.filter((facet) => steps[`by_${facet}`].length > 0).map(growing);
   return [tableGrid(...tables, makeTable("steps", sampleColumns, samples, options))];
@@ -171,17 +183,24 @@ function growthContent() {
 function blockContent() {
   const histogram = (id, caption, rows, first, ...others) => {
     const all = rows.reduce((sum, row) => sum + row.blocks, 0);
-    const counts = [countColumn("Blocks", (row) => row.blocks), shareColumn("Share", (row) => row.blocks / all)];
-    return makeTable(id, [first, ...counts, ...others], rows, { caption, sortBy: 0, descending: false, shown: 64 });
+    const counts =
+      [countColumn("Blocks", (row) => row.blocks), shareColumn("Share", (row) => row.blocks / all)];
+    return makeTable(
+      id, [first, ...counts, ...others], rows, {caption, sortBy: 0, descending: false, shown: 64});
   };
   const size = (row) => row.up_to_bytes;
-  const sizes = textColumn("Size", size, (row) => `${shortSize(Math.floor(size(row) / 2))} to ${shortSize(size(row))}`);
-  const tables = [histogram("sizes", "Sizes", summary.sizes, sizes, sizeColumn("Most live", (row) => row.peak_bytes))];
+  const sizes = textColumn(
+    "Size", size, (row) => `${shortSize(Math.floor(size(row) / 2))} to ${shortSize(size(row))}`);
+  const tables = [histogram(
+    "sizes", "Sizes", summary.sizes, sizes, sizeColumn("Most live", (row) => row.peak_bytes))];
   if (summary.lifetimes.length > 0) {
     const bound = (row) => row.under_microseconds ?? row.under_events;
     const format = trace.timed ? formatDuration : (count) => counted(count, "event");
-    const show = (row) => `${format(bound(row) > 10 ? bound(row) / 10 : 0)} to ${format(bound(row))}`;
-    tables.push(histogram("lifetimes", "Lifetimes of the freed blocks", summary.lifetimes, textColumn("Lifetime", bound, show)));
+    const show = (row) =>
+      `${format(bound(row) > 10 ? bound(row) / 10 : 0)} to ${format(bound(row))}`;
+    tables.push(histogram(
+      "lifetimes", "Lifetimes of the freed blocks", summary.lifetimes,
+      textColumn("Lifetime", bound, show)));
   }
   return [tableGrid(...tables)];
 }
@@ -205,6 +224,8 @@ fillSection("failures", summary.failure_count > 0, () => failureContent(timeline
 fillSection("growth", summary.steps !== null, growthContent);
 fillSection("blocks", summary.sizes.length > 0, blockContent);
 fillSection("devices", summary.devices.length > 1, deviceContent);
-fillSection("warnings", summary.warnings.length > 0, () => [
-  element("ul", {}, ...summary.warnings.map((warning) => element("li", {}, warning))),
+fillSection(
+  "warnings", summary.warnings.length > 0,
+  () =>
+    [element("ul", {}, ...summary.warnings.map((warning) => element("li", {}, warning))),
 ]);

@@ -1,17 +1,18 @@
 // Sortable tables. A column has a `title`, the `value` of a row that it sorts by, and may have
 // `show` for what a cell holds and `text` if it is no figure.
 
-const textColumn = (title, value, show = value) => ({ title, value, show, text: true });
-const countColumn = (title, value) => ({ title, value, show: (row) => grouped(value(row)) });
-const sizeColumn = (title, value) => ({ title, value, show: (row) => formatSize(value(row)) });
+const textColumn = (title, value, show = value) => ({title, value, show, text: true});
+const countColumn = (title, value) => ({title, value, show: (row) => grouped(value(row))});
+const sizeColumn = (title, value) => ({title, value, show: (row) => formatSize(value(row))});
 
 function shareColumn(title, value) {
   const show = (row) => {
     const filled = element("span");
     filled.style.width = `${100 * value(row)}%`;
-    return element("span", {}, formatShare(value(row)), element("span", { className: "bar" }, filled));
+    return element(
+      "span", {}, formatShare(value(row)), element("span", {className: "bar"}, filled));
   };
-  return { title, value, show };
+  return {title, value, show};
 }
 
 /** A call site shows its innermost frame, and opens to show the callers. */
@@ -20,7 +21,9 @@ function showSite(site) {
   if (callers.length === 0) return first || "(no site)";
   const summary = element("summary", {}, first, element("small", {}, `in ${callers[0]}`));
   if (callers.length === 1) return element("span", {}, ...summary.childNodes);
-  return element("details", {}, summary, ...callers.slice(1).map((frame) => element("small", {}, `in ${frame}`)));
+  return element(
+    "details", {}, summary,
+    ...callers.slice(1).map((frame) => element("small", {}, `in ${frame}`)));
 }
 
 /** The column of the names of a facet, which `name` takes from a row. */
@@ -37,17 +40,18 @@ function nameColumn(facet, name) {
 
 // How each table was last sorted, so that the order outlives a click on another moment.
 const sortOrders = new Map();
-const collator = new Intl.Collator("en", { numeric: true });
+const collator = new Intl.Collator("en", {numeric: true});
 
 /** `rest` is a row that stays last. */
 function makeTable(id, columns, rows, options = {}) {
-  const { caption, sortBy = 1, descending = true, rest, wide = false } = options;
+  const {caption, sortBy = 1, descending = true, rest, wide = false} = options;
   let shown = options.shown ?? 8;
-  if (!sortOrders.has(id)) sortOrders.set(id, { index: sortBy, descending });
+  if (!sortOrders.has(id)) sortOrders.set(id, {index: sortBy, descending});
   const order = sortOrders.get(id);
-  const cell = (tag, column, content) => element(tag, { className: column.text ? "text" : "" }, content);
+  const cell = (tag, column, content) =>
+    element(tag, {className: column.text ? "text" : ""}, content);
   const body = element("tbody");
-  const more = element("button", { className: "more" });
+  const more = element("button", {className: "more"});
 
   const headers = columns.map((column, index) => {
     const onclick = () => {
@@ -55,16 +59,17 @@ function makeTable(id, columns, rows, options = {}) {
       order.index = index;
       fill();
     };
-    return cell("th", column, element("button", { onclick }, column.title));
+    return cell("th", column, element("button", {onclick}, column.title));
   });
 
   function fill() {
-    const { value } = columns[order.index];
+    const {value} = columns[order.index];
     const sign = order.descending ? -1 : 1;
     const compare = (a, b) => (typeof a === "string" ? collator.compare(a, b) : a - b);
     const sorted = [...rows].sort((a, b) => sign * compare(value(a), value(b)));
     if (rest) sorted.push(rest);
-    const line = (row) => element("tr", {}, ...columns.map((column) => cell("td", column, column.show(row))));
+    const line = (row) =>
+      element("tr", {}, ...columns.map((column) => cell("td", column, column.show(row))));
     body.replaceChildren(...sorted.slice(0, shown).map(line));
     headers.forEach((header) => header.removeAttribute("aria-sort"));
     headers[order.index].setAttribute("aria-sort", order.descending ? "descending" : "ascending");
@@ -77,8 +82,7 @@ function makeTable(id, columns, rows, options = {}) {
     fill();
   };
   fill();
-  const table = element("table", { id }, element("thead", {}, element("tr", {}, ...headers)), body);
+  const table = element("table", {id}, element("thead", {}, element("tr", {}, ...headers)), body);
   if (caption) table.prepend(element("caption", {}, caption));
-  return element("div", { className: wide ? "table wide" : "table" }, table, more);
+  return element("div", {className: wide ? "table wide" : "table"}, table, more);
 }
-

@@ -10,7 +10,7 @@ class Trace {
     this.exact = data.events_per_bucket === 1;
 
     // Point 0 is the start, and each later one a bucket of events.
-    const { start, buckets } = data;
+    const {start, buckets} = data;
     const column = (differences, first) => {
       const values = new Float64Array(differences.length + 1);
       differences.forEach((difference, at) => (values[at + 1] = values[at] + difference));
@@ -34,25 +34,23 @@ class Trace {
     });
   }
 
-  pointOf(event) {
-    return Math.ceil(event / this.data.events_per_bucket);
-  }
+  pointOf(event) { return Math.ceil(event / this.data.events_per_bucket); }
 
   /** The make-up at a point, or in a long trace at the nearest event for which it was kept. */
   momentAt(point) {
-    const { peak, last_failure: failure, never_freed: end } = this.summary;
+    const {peak, last_failure: failure, never_freed: end} = this.summary;
     const known = [failure, peak, end].find((each) => each && this.pointOf(each.event) === point);
     if (known) return known;
     if (this.exact || point === 0) return this.replayTo(point);
     const stretch = Math.floor((this.event[point] - 1) / this.data.events_per_snapshot);
     const snapshot = this.data.snapshots[stretch];
     const moment = this.describe(snapshot, this.balances(snapshot));
-    return { ...moment, asked: this.event[point] };
+    return {...moment, asked: this.event[point]};
   }
 
-  balances({ shares }) {
+  balances({shares}) {
     const count = this.data.accounts.length;
-    const result = { bytes: new Float64Array(count), blocks: new Float64Array(count) };
+    const result = {bytes: new Float64Array(count), blocks: new Float64Array(count)};
     for (let at = 0; at < shares.length; at += 3) {
       result.bytes[shares[at]] = shares[at + 1];
       result.blocks[shares[at]] = shares[at + 2];
@@ -61,7 +59,7 @@ class Trace {
   }
 
   replayTo(point) {
-    const { start, changes } = this.data;
+    const {start, changes} = this.data;
     const balances = this.balances(start);
     let blocks = start.blocks;
     for (let at = 1; at <= point; ++at) {
@@ -73,11 +71,12 @@ class Trace {
         balances.blocks[account] += Math.sign(change);
       }
     }
-    const [line, time, bytes, held] = [this.line, this.time, this.high, this.held].map((values) => values[point]);
-    return this.describe({ event: point, line, time, bytes, blocks, held }, balances);
+    const [line, time, bytes, held] =
+      [this.line, this.time, this.high, this.held].map((values) => values[point]);
+    return this.describe({event: point, line, time, bytes, blocks, held}, balances);
   }
 
-  describe({ event, line, time, bytes, blocks, held }, balances) {
+  describe({event, line, time, bytes, blocks, held}, balances) {
     const moment = {
       event,
       line,
@@ -88,7 +87,7 @@ class Trace {
     };
     for (const facet of facets) moment[`by_${facet}`] = [];
     this.data.accounts.forEach(([facet, name], id) => {
-      const share = { name, bytes: balances.bytes[id], blocks: balances.blocks[id] };
+      const share = {name, bytes: balances.bytes[id], blocks: balances.blocks[id]};
       if (share.blocks > 0) moment[`by_${facets[facet]}`].push(share);
     });
     return moment;
@@ -98,4 +97,3 @@ class Trace {
     return formatClock(this.data.start_of_day + Math.round(seconds * 1e6), places);
   }
 }
-
