@@ -111,6 +111,8 @@ std::string to_file_name(nb::handle path) {
 
 void bind_recording(nb::module_& module) {
   detail::set_python_site_source(python_site);
+  // After a KeyboardInterrupt, Python ends by the signal. This fails only if its table is full.
+  Py_AtExit(detail::end_recordings);
 
   using recorder = layered<recording_adaptor>;
   bind_layered<recording_adaptor>(module, "RecordingAdaptor",

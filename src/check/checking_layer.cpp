@@ -12,6 +12,16 @@ namespace {
 // Other threads can keep filling the quarantine that this one empties.
 constexpr std::size_t spare_rounds = 64;
 
+/// An exit from a signal handler may find locks held by the call that it interrupted.
+struct call_in_progress {
+  call_in_progress() noexcept { ++on_this_thread; }
+  call_in_progress(const call_in_progress&) = delete;
+  call_in_progress& operator=(const call_in_progress&) = delete;
+  ~call_in_progress() { --on_this_thread; }
+
+  static inline constinit thread_local unsigned on_this_thread = 0;
+};
+
 struct checker_list {
   std::mutex mutex;
   std::vector<std::shared_ptr<checker>> members;
@@ -22,7 +32,7 @@ std::vector<std::shared_ptr<checker>> all_checkers();
 // The default pools are never destroyed, so the exit is their end. This is registered after the
 // driver's handler, and so runs before it.
 void check_at_exit() noexcept {
-  if (driver::closed()) return;
+  if (driver::closed() || call_in_progress::on_this_thread != 0) return;
   try {
     for (const auto& each : all_checkers()) each->check_finally(checker::ending::of_process);
   } catch (...) {
@@ -59,14 +69,34 @@ checking_layer::checking_layer(std::unique_ptr<pool_layer> below, const open_poo
 checking_layer::~checking_layer() {
   // Once the driver is closed, the list keeps the checker from being destroyed.
   if (driver::closed()) return;
+  const call_in_progress call;
   checker_->check_finally(checker::ending::of_pool);
   const std::lock_guard lock{the_checkers().mutex};
   std::erase(the_checkers().members, checker_);
 }
 
+template <class Request>
+auto checking_layer::with_room(std::optional<stream_ref> stream, std::size_t bytes,
+                               Request request) {
+  checker::figures before = checker_->count();
+  for (std::size_t rounds = before.quarantined_blocks + spare_rounds;; --rounds) {
+    try {
+      return request();
+    } catch (const out_of_memory& error) {
+      if (rounds == 0) throw;
+      const bool others_gave = make_room(stream, bytes, error);
+      const checker::figures after = checker_->count();
+      // Another thread may have been the one to empty the quarantine.
+      if (!others_gave && after.releases == before.releases) throw;
+      before = after;
+    }
+  }
+}
+
 void* checking_layer::allocate(const block_request& request) {
   if (request.bytes == 0) return nullptr;
   driver::require_open();
+  const call_in_progress call;
   block_request outer = request;
   const std::size_t offset = std::max(guard_bytes, request.alignment);
   // The core refuses the others, so that no sum wraps.
@@ -75,7 +105,7 @@ void* checking_layer::allocate(const block_request& request) {
   }
   void* base = nullptr;
   try {
-    base = take(outer);
+    base = with_room(outer.way.stream(), outer.bytes, [&] { return inner().allocate(outer); });
   } catch (const out_of_memory& error) {
     const checker::figures now = checker_->count();
     out_of_memory_figures figures = error.figures();
@@ -87,32 +117,17 @@ void* checking_layer::allocate(const block_request& request) {
   return checker_->adopt(request, base, offset);
 }
 
-void* checking_layer::take(const block_request& outer) {
-  checker::figures before = checker_->count();
-  for (std::size_t rounds = before.quarantined_blocks + spare_rounds;; --rounds) {
-    try {
-      return inner().allocate(outer);
-    } catch (const out_of_memory& error) {
-      if (rounds == 0) throw;
-      const bool others_gave = make_room(outer, error);
-      const checker::figures after = checker_->count();
-      // Another thread may have been the one to empty the quarantine.
-      if (!others_gave && after.releases == before.releases) throw;
-      before = after;
-    }
-  }
-}
-
 // Returns whether another pool's quarantine gave anything.
-bool checking_layer::make_room(const block_request& outer, const out_of_memory& error) {
+bool checking_layer::make_room(std::optional<stream_ref> stream, std::size_t bytes,
+                               const out_of_memory& error) {
   const checker::figures before = checker_->count();
   const std::size_t capacity =
       std::min(error.figures().limit.value_or(unlimited), driver::total_bytes(checker_->device()));
-  if (outer.bytes > surplus(capacity, before.live_bytes)) return false;
+  if (bytes > surplus(capacity, before.live_bytes)) return false;
 
   // A wait might never end, so it comes last.
   for (const bool may_wait : {false, true}) {
-    checker_->make_room(outer.way.stream(), may_wait);
+    checker_->make_room(stream, may_wait);
     if (checker_->count().releases != before.releases) return false;
     if (error.reason() == out_of_memory_reason::limit) continue;
     for (const auto& other : all_checkers()) {
@@ -128,6 +143,7 @@ bool checking_layer::make_room(const block_request& outer, const out_of_memory& 
 void checking_layer::deallocate(stream_ref stream, void* pointer, std::size_t bytes,
                                 std::size_t /*alignment*/) noexcept {
   if (pointer == nullptr || driver::closed()) return;
+  const call_in_progress call;
   try {
     checker_->deallocate(stream.get(), pointer, bytes, capture_site(sites_));
   } catch (...) {
@@ -138,15 +154,25 @@ void checking_layer::deallocate(stream_ref stream, void* pointer, std::size_t by
 void checking_layer::use_on(const void* pointer, stream_ref stream) {
   if (pointer == nullptr) return;
   driver::require_open();
+  const call_in_progress call;
   checker_->use_on(pointer, stream.get());
 }
 
 void checking_layer::set_limit(std::optional<std::size_t> limit) {
+  const call_in_progress call;
   if (limit && inner().usage().held_bytes > *limit) checker_->check_all(true);
   inner().set_limit(limit);
 }
 
+void checking_layer::reserve(std::size_t bytes) {
+  driver::require_open();
+  const call_in_progress call;
+  with_room(std::nullopt, surplus(bytes, checker_->count().live_bytes),
+            [&] { inner().reserve(bytes); });
+}
+
 std::size_t checking_layer::trim(std::size_t keep) {
+  const call_in_progress call;
   checker_->check_all(inner().usage().held_bytes > keep);
   const std::size_t released = inner().trim(keep);
   checker_->poll();
@@ -154,6 +180,7 @@ std::size_t checking_layer::trim(std::size_t keep) {
 }
 
 pool_usage checking_layer::usage() {
+  const call_in_progress call;
   pool_usage usage = inner().usage();
   checker_->poll();
   const checker::figures now = checker_->count();

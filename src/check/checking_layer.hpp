@@ -21,12 +21,15 @@ class checking_layer final : public outer_layer {
                   std::size_t alignment) noexcept override;
   void use_on(const void* pointer, stream_ref stream) override;
   void set_limit(std::optional<std::size_t> limit) override;
+  void reserve(std::size_t bytes) override;
   std::size_t trim(std::size_t keep) override;
   pool_usage usage() override;
 
  private:
-  void* take(const block_request& outer);
-  bool make_room(const block_request& outer, const out_of_memory& error);
+  /// Runs a request of the core for `bytes` more, again while a quarantine has anything to give.
+  template <class Request>
+  auto with_room(std::optional<stream_ref> stream, std::size_t bytes, Request request);
+  bool make_room(std::optional<stream_ref> stream, std::size_t bytes, const out_of_memory& error);
 
   std::shared_ptr<checker> checker_;
   call_sites sites_;

@@ -34,20 +34,23 @@ code_owner owner_of(const code_place& place) {
   static constexpr auto own_files =
       std::to_array<std::string_view>({"libmillpond", "torch-", "_core.cpython", "libc.so",
                                        "libstdc++", "libgcc_s", "libpthread", "ld-linux"});
-  static constexpr auto own_functions =
-      std::to_array<std::string_view>({"millpond::", "std::", "__gnu_cxx::"});
+  static constexpr auto standard_functions =
+      std::to_array<std::string_view>({"std::", "__gnu_cxx::"});
   static constexpr auto framework_files = std::to_array<std::string_view>(
       {"libc10", "libtorch", "librmm", "libpython", "python", "libcuda", "libcublas", "libcudnn"});
   static constexpr auto framework_functions = std::to_array<std::string_view>(
       {"at::", "c10::", "cub::", "cuda::", "rmm::", "thrust::", "torch::"});
-  if (starts_with_any(place.file, own_files) || starts_with_any(place.function, own_functions) ||
+  if (starts_with_any(place.file, own_files) || place.function.starts_with("millpond::") ||
       place.function == "_start") {
     return code_owner::library;
   }
-  return starts_with_any(place.file, framework_files) ||
-                 starts_with_any(place.function, framework_functions)
-             ? code_owner::framework
-             : code_owner::program;
+  const bool is_standard = starts_with_any(place.function, standard_functions);
+  if (starts_with_any(place.file, framework_files)) {
+    return is_standard ? code_owner::library : code_owner::framework;
+  }
+  // A thread's lambda is often inlined into a function of `std`, which is then all there is.
+  return is_standard || starts_with_any(place.function, framework_functions) ? code_owner::framework
+                                                                             : code_owner::program;
 }
 
 const known_frame* frame_at(std::uintptr_t return_address) {

@@ -39,6 +39,9 @@ class event_queue {
 
   void wake_reader() noexcept { sem_post(&bell_); }
 
+  /// Some `push` may never end, so the reader now passes over one that takes long.
+  void expect_gap() noexcept { has_gap_ = true; }
+
   /// For the reader: visits the events that were begun before the call, and returns how many it
   /// has taken in all.
   template <class Visit>
@@ -47,10 +50,7 @@ class event_queue {
     for (const std::uint64_t end = pushed_.load(); next != end;) {
       const slot& each = slots_[next % capacity];
       __builtin_prefetch(&slots_[(next + 16) % capacity]);
-      for (unsigned round = 0; each.lap.load(std::memory_order_acquire) != lap_of(next); ++round) {
-        back_off(round);
-      }
-      visit(static_cast<const event&>(each));
+      if (await_filling(each, lap_of(next))) visit(static_cast<const event&>(each));
       if (++next % (capacity / 16) == 0) taken_.store(next, std::memory_order_release);
     }
     taken_.store(next, std::memory_order_release);
@@ -88,6 +88,16 @@ class event_queue {
     return static_cast<std::uint32_t>(ticket / capacity + 1);
   }
 
+  [[nodiscard]] bool await_filling(const slot& next, std::uint32_t lap) const noexcept {
+    // A quarter of a second or more.
+    constexpr unsigned patience = 5000;
+    for (unsigned round = 0; next.lap.load(std::memory_order_acquire) != lap; ++round) {
+      if (round > patience && has_gap_) return false;
+      back_off(round);
+    }
+    return true;
+  }
+
   // The reader had the line last, and the next atomic instruction would wait for it.
   static void prefetch_for_writing(const slot* line) noexcept {
 #if defined(__x86_64__)
@@ -101,6 +111,7 @@ class event_queue {
   alignas(128) std::atomic<std::uint64_t> taken_{0};
   std::atomic<std::uint64_t> ring_at_{0};
   alignas(128) sem_t bell_{};
+  std::atomic<bool> has_gap_{false};
   std::array<slot, capacity> slots_;
 };
 

@@ -13,6 +13,7 @@
 #include <stdexcept>
 #include <system_error>
 
+#include <millpond/detail/framework.hpp>
 #include <millpond/resource_base.hpp>
 
 #include "record/open_scopes.hpp"
@@ -24,9 +25,25 @@ namespace {
 
 using std::chrono::steady_clock;
 
+constexpr std::chrono::seconds longest_save_interval{60};
+
 struct recording_thread {
+  // A signal handler that calls `exit` comes back in here, and the `push` under it never ends.
+  [[gnu::always_inline]] std::uint64_t push(event_queue& queue, const event& made) noexcept {
+    if (pushing != nullptr) [[unlikely]] {
+      pushing->expect_gap();
+    }
+    pushing = &queue;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    const std::uint64_t count = queue.push(made);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    pushing = nullptr;
+    return count;
+  }
+
   std::uint32_t id = 0;
   scope_cache scope;
+  event_queue* pushing = nullptr;
 };
 
 constinit thread_local recording_thread this_thread;
@@ -136,7 +153,7 @@ std::shared_ptr<recorder> recorder::of_file(const std::string& name, std::size_t
 
 recorder::recorder(const std::string& path, std::size_t flight_events)
     : generation_{fork_generation}, flight_events_{flight_events}, file_{path} {
-  if (flight_events != 0) flight_.emplace(flight_events);
+  if (flight_events != 0) flight_.emplace(flight_events, file_.is_regular());
   const blocked_signals blocked;
   writer_ = std::thread{[this] { write_until_stopped(); }};
 }
@@ -177,13 +194,13 @@ void recorder::note(action what, const void* pointer, std::size_t bytes, stream_
   row.device = from.device < 0 ? no_device : from.device & largest_device;
   row.what = what;
   row.thread = own.id;
-  queue_.push(row);
+  own.push(queue_, row);
 }
 
 void recorder::await_order(action order, steady_clock::time_point deadline) noexcept {
   event mark;
   mark.what = order;
-  const std::uint64_t count = queue_.push(mark);
+  const std::uint64_t count = this_thread.push(queue_, mark);
   queue_.wake_reader();
   for (unsigned round = 0; done_ < count && steady_clock::now() < deadline; ++round)
     back_off(round);
@@ -235,10 +252,29 @@ void recorder::write_until_stopped() noexcept {
   while (!stopping_) {
     const std::uint64_t taken =
         queue_.take_all([&](const event& row) { unless_failed([&] { take(row); }); });
-    unless_failed([&] { rows_.write_out(); });
+    unless_failed([&] {
+      if (has_unsaved_window()) save_window_if_due();
+      rows_.write_out();
+    });
     const bool was_idle = done_.exchange(taken) == taken;
-    if (!stopping_) queue_.await_events(was_idle);
+    if (!stopping_) queue_.await_events(was_idle && !has_unsaved_window());
   }
+}
+
+// The picture of a failure stays, and a pipe can't be begun anew.
+bool recorder::has_unsaved_window() const noexcept {
+  return flight_ && flight_->has_unwritten() && !saw_failure_ && file_.is_regular();
+}
+
+// A process that is killed gets no chance to write, so this is done in advance: ever more seldom,
+// and for at most a hundredth of the time.
+void recorder::save_window_if_due() {
+  const steady_clock::time_point start = steady_clock::now();
+  if (start < next_save_) return;
+  flight_->write_to(rows_);
+  save_interval_ = std::min(2 * save_interval_, longest_save_interval);
+  next_save_ =
+      start + std::max<steady_clock::duration>(save_interval_, 100 * (steady_clock::now() - start));
 }
 
 void recorder::take(event row) {
@@ -253,3 +289,5 @@ void recorder::take(event row) {
 }
 
 }  // namespace millpond::tracing
+
+void millpond::detail::end_recordings() noexcept { tracing::end_all_recordings(); }

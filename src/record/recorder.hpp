@@ -80,6 +80,8 @@ class recorder {
   // On the writer's thread.
   void write_until_stopped() noexcept;
   void take(event row);
+  [[nodiscard]] bool has_unsaved_window() const noexcept;
+  void save_window_if_due();
   template <class Step>
   void unless_failed(Step step) noexcept;
 
@@ -98,6 +100,9 @@ class recorder {
   std::optional<flight_window> flight_;
   bool saw_failure_ = false;
   std::chrono::steady_clock::time_point latest_;
+  std::chrono::seconds save_interval_{2};
+  std::chrono::steady_clock::time_point next_save_ =
+      std::chrono::steady_clock::now() + save_interval_;
   std::thread writer_;
 };
 

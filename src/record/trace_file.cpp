@@ -120,7 +120,8 @@ bool trace_file::try_claim() {
   if (descriptor_ < 0 || fstat(descriptor_, &opened) != 0) {
     refuse_file(path_, std::generic_category().message(errno));
   }
-  if (!S_ISREG(opened.st_mode)) return true;
+  is_regular_ = S_ISREG(opened.st_mode);
+  if (!is_regular_) return true;
 
   if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     const std::string own = name_with(path_, "pid" + std::to_string(getpid()));

@@ -23,10 +23,12 @@ class trace_file {
 
   [[nodiscard]] const std::string& path() const noexcept { return path_; }
 
+  /// Not a pipe or a device, which can't be cleared.
+  [[nodiscard]] bool is_regular() const noexcept { return is_regular_; }
+
   /// Throws `std::system_error`, and then leaves whole rows only. Call it with SIGPIPE and SIGXFSZ
   /// blocked.
   void append(std::string_view rows);
-  /// A pipe or a device just goes on.
   void clear() noexcept;
 
  private:
@@ -35,6 +37,7 @@ class trace_file {
 
   std::string path_;
   int descriptor_ = -1;
+  bool is_regular_ = false;
   /// Why there is no descriptor.
   int lack_of_room_ = 0;
   std::size_t size_ = 0;

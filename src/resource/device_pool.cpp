@@ -71,6 +71,7 @@ class core_layer final : public pool_layer {
     core_->use_on(pointer, stream.get());
   }
   void set_limit(std::optional<std::size_t> limit) override { core_->set_limit(limit); }
+  void reserve(std::size_t bytes) override { core_->reserve(bytes); }
   std::size_t trim(std::size_t keep) override { return core_.trim(keep); }
   pool_usage usage() override { return core_->usage(); }
 
@@ -163,7 +164,7 @@ pool_usage device_pool::usage() const { return state_->top->usage(); }
 
 void device_pool::reset_peak() { state_->core->reset_peak(); }
 
-void device_pool::reserve(std::size_t bytes) { state_->core->reserve(bytes); }
+void device_pool::reserve(std::size_t bytes) { state_->top->reserve(bytes); }
 
 std::size_t device_pool::trim(std::size_t keep) { return state_->top->trim(keep); }
 

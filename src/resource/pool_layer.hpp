@@ -36,6 +36,7 @@ class pool_layer {
                           std::size_t alignment) noexcept = 0;
   virtual void use_on(const void* pointer, stream_ref stream) = 0;
   virtual void set_limit(std::optional<std::size_t> limit) = 0;
+  virtual void reserve(std::size_t bytes) = 0;
   virtual std::size_t trim(std::size_t keep) = 0;
   virtual pool_usage usage() = 0;
 };
@@ -47,6 +48,7 @@ class outer_layer : public pool_layer {
 
   void use_on(const void* pointer, stream_ref stream) override { inner_->use_on(pointer, stream); }
   void set_limit(std::optional<std::size_t> limit) override { inner_->set_limit(limit); }
+  void reserve(std::size_t bytes) override { inner_->reserve(bytes); }
   std::size_t trim(std::size_t keep) override { return inner_->trim(keep); }
   pool_usage usage() override { return inner_->usage(); }
 

@@ -1,6 +1,7 @@
 // What the checking mode finds.
 
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include <cmath>
 #include <cstdint>
@@ -144,6 +145,21 @@ TEST_F(checking, the_default_pool_is_checked_at_exit) {
     std::exit(0);
   };
   EXPECT_EXIT(program(), testing::ExitedWithCode(0), "^millpond: write past the end[^\n]*\n$");
+}
+
+TEST_F(checking, an_exit_in_the_middle_of_a_call_does_not_hang) {
+  testing::GTEST_FLAG(death_test_style) = "threadsafe";
+  const auto program = [&] {
+    alarm(10);
+    device_pool pool = pool_with();
+    // As a handler of SIGINT would.
+    sim::set_hook([](std::string_view call) {
+      if (call == "cuMemsetD16Async") std::exit(3);
+      return 0;
+    });
+    get(pool, first(), 100);
+  };
+  EXPECT_EXIT(program(), testing::ExitedWithCode(3), "^$");
 }
 
 TEST_F(checking, a_free_of_the_wrong_size_is_reported_and_frees_the_block) {

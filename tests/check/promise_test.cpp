@@ -61,6 +61,15 @@ TEST_F(checked_pool, a_full_device_empties_the_quarantine_of_another_pool) {
   EXPECT_TRUE(fits(pool, second(), 40 * mib));
 }
 
+TEST_F(checked_pool, reserve_empties_the_quarantine_of_another_pool_too) {
+  leave_on_device(64 * mib);
+  device_pool hoarder = pool_with();
+  device_pool pool = pool_with();
+  cycle(hoarder, first(), 40 * mib);
+  EXPECT_NO_THROW(pool.reserve(40 * mib));
+  EXPECT_THROW(pool.reserve(80 * mib), out_of_memory);
+}
+
 TEST_F(checked_pool, streams_may_be_destroyed_after_the_free_with_work_pending) {
   device_pool pool = pool_with("check:on,limit:64MiB");
   owned_stream freeing = make_stream();

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import signal
 import sys
 import threading
 from pathlib import Path
@@ -140,6 +141,18 @@ def test_run_leaves_a_flight_record_of_a_job_that_dies(tmp_path):
     assert all(row["Held"] for row in found[-4:])
     assert len(found) > 12
     assert {(row["Action"], row["Held"]) for row in found[:-4]} == {("allocate", "")}
+
+
+def test_run_leaves_a_flight_record_of_a_job_that_is_interrupted(tmp_path):
+    job = """
+        import millpond
+        millpond.default_pool().allocate(100)
+        raise KeyboardInterrupt
+    """
+    write(tmp_path, {"job.py": job})
+    result = python(*RUN, "--record", "a.csv", "--flight", "4", "job.py", cwd=tmp_path)
+    assert result.returncode == -signal.SIGINT, result.stderr
+    assert [row["Size"] for row in rows(tmp_path / "a.csv")] == ["100"]
 
 
 @pytest.mark.parametrize(

@@ -177,6 +177,14 @@ TEST_F(recording, site_names_the_programs_own_functions_though_none_is_exported)
   EXPECT_EQ(sites[2], sites[0]);
 }
 
+TEST_F(recording, site_of_a_lambda_that_was_inlined_into_a_thread_is_still_in_the_program) {
+  host_recorder recorded{numbered_blocks{}, file, {.sites = call_sites::cpp}};
+  // As if inlined: every function between the thread's start and the library is std's or ours.
+  std::thread{take<host_recorder>, std::ref(recorded), 1U, stream_ref{}}.join();
+  recorded.flush();
+  EXPECT_THAT(column(file, "Site"), ElementsAre(HasSubstr("(record_test+0x")));
+}
+
 TEST_F(recording, flight_recorder_writes_the_older_blocks_and_the_window_when_memory_runs_out) {
   {
     host_recorder recorded{numbered_blocks{}, file, {.flight_events = 4}};
@@ -189,7 +197,7 @@ TEST_F(recording, flight_recorder_writes_the_older_blocks_and_the_window_when_me
     for (int step = 0; step < 50'000; ++step) cycle(recorded, 10);
     cycle(recorded, 20);
     recorded.deallocate(stream_ref{}, dropped, 700);
-    EXPECT_EQ(text_of(file), header);
+    EXPECT_LT(text_of(file).size(), 1000U);
 
     EXPECT_TRUE(fails(recorded));
     EXPECT_THAT(column(file, "Size"),

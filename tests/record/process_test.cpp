@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <chrono>
 #include <csignal>
 #include <memory>
@@ -46,6 +47,46 @@ TEST_F(recording, a_process_that_is_killed_at_work_leaves_a_trace_that_replays) 
   EXPECT_EXIT(program(), KilledBySignal(SIGKILL), "");
   EXPECT_GT(std::ranges::count(text_of(file), '\n'), 20'000);
   EXPECT_THAT(command("replay '" + file + "' --simulate 1GiB"), StartsWith("code 0"));
+}
+
+TEST_F(recording, a_flight_recorder_that_is_killed_leaves_the_live_blocks) {
+  const auto program = [&] {
+    host_recorder recorded{numbered_blocks{}, file, {.flight_events = 2}};
+    take(recorded, 900);
+    for (int step = 0; step < 10; ++step) cycle(recorded, 1);
+    idle_until_lines(file, 4);
+    raise(SIGKILL);
+  };
+  EXPECT_EXIT(program(), KilledBySignal(SIGKILL), "");
+  EXPECT_THAT(column(file, "Size"), ElementsAre("900", "1", "1"));
+}
+
+TEST_F(recording, a_signal_handler_may_exit_while_its_thread_queues_an_event) {
+  static std::atomic<bool> interrupted{false};
+  const auto program = [&] {
+    alarm(20);
+    std::array<int, 2> ends{};
+    ASSERT_EQ(pipe(ends.data()), 0);
+    static host_recorder recorded{numbered_blocks{}, "/dev/fd/" + std::to_string(ends[1])};
+    std::signal(SIGTERM, [](int) {
+      interrupted = true;
+      std::exit(3);  // NOLINT(bugprone-signal-handler): programs do.
+    });
+    static std::atomic<int> pairs{0};
+    std::thread{[ends, worker = pthread_self()] {
+      // Nobody reads the pipe yet, so the worker ends up waiting for room in the queue.
+      for (int before = 0; pairs < 16'000 || pairs != before;) {
+        before = pairs;
+        std::this_thread::sleep_for(std::chrono::milliseconds{50});
+      }
+      pthread_kill(worker, SIGTERM);  // NOLINT(bugprone-bad-signal-to-kill-thread)
+      while (!interrupted) std::this_thread::yield();
+      for (std::array<char, 4096> rows{}; read(ends[0], rows.data(), rows.size()) > 0;) {
+      }
+    }}.detach();
+    for (;; ++pairs) cycle(recorded, 1);
+  };
+  EXPECT_EXIT(program(), ExitedWithCode(3), "");
 }
 
 TEST_F(recording, a_failure_is_in_the_file_before_the_program_hears_of_it) {
@@ -139,6 +180,32 @@ TEST_F(recording, a_pipe_gets_rows_until_its_reader_leaves_and_then_raises_no_si
   cycle(recorded, 1);
   recorded.flush();
   EXPECT_THAT(reports.take_text(), HasSubstr("Broken pipe"));
+}
+
+TEST_F(recording, a_flight_recorder_gives_a_pipe_one_trace_however_often_memory_runs_out) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  {
+    host_recorder recorded{
+        numbered_blocks{}, "/dev/fd/" + std::to_string(ends[1]), {.flight_events = 3}};
+    take(recorded, 900);
+    for (const std::size_t later : {700U, 600U}) {
+      void* const dropped = take(recorded, 800);
+      take(recorded, later);
+      for (int step = 0; step < 10; ++step) cycle(recorded, 1);
+      EXPECT_TRUE(fails(recorded));
+      recorded.deallocate(stream_ref{}, dropped, 800);
+    }
+  }
+  close(ends[1]);
+  std::string text(4096, ' ');
+  text.resize(static_cast<std::size_t>(read(ends[0], text.data(), text.size())));
+  close(ends[0]);
+  std::ofstream{file} << text;
+  EXPECT_EQ(text.rfind(header), 0U);
+  EXPECT_THAT(column(file, "Size"), ElementsAre("900", "800", "700", "1", "1", "1073741824", "800",
+                                                "800", "600", "1", "1", "1073741824"));
+  EXPECT_THAT(command("report '" + file + "'"), StartsWith("code 0"));
 }
 
 }  // namespace

@@ -58,4 +58,7 @@ using python_site_source = std::string (*)();
 /// For `call_sites::python`. The function must stay callable until the process ends.
 MILLPOND_EXPORT void set_python_site_source(python_site_source source) noexcept;
 
+/// Completes every trace as `exit` does, for a process that may end without it.
+MILLPOND_EXPORT void end_recordings() noexcept;
+
 }  // namespace millpond::detail
