@@ -43,7 +43,6 @@ checker::checker(pool_layer& core, const open_pool& home, const settings& chosen
       own_stream_{*home->device()},
       own_{own_stream_.get(), identity_.id_of(own_stream_.get())},
       own_declaration_{home->declare(own_.handle)},
-      fences_{context_},
       checks_{chosen.fills() ? make_inspector(fences_, own_, context_) : nullptr},
       quarantine_{core, fences_, checks_.get(), chosen.quarantine_bytes} {}
 

@@ -3,7 +3,7 @@
 namespace millpond::checking {
 
 shared_fence fence_queues::record(open_stream on, std::function<void(bool)> then) {
-  auto event = std::make_shared<driver::event>(context_);
+  auto event = std::make_shared<driver::event>(driver::event::create());
   event->record(on.handle);
   auto point = std::make_shared<fence>(fence{on.id, std::move(event)});
   queues_[on.id].push_back({point, std::move(then)});

@@ -39,8 +39,6 @@ using shared_fence = std::shared_ptr<fence>;
 /// The fences that are not known to have passed, by stream. It needs a `call_scope`.
 class fence_queues {
  public:
-  explicit fence_queues(CUcontext context) noexcept : context_{context} {}
-
   /// `then` is called once, with whether the fence was seen to pass. It must not throw.
   shared_fence record(open_stream on, std::function<void(bool passed)> then = {});
 
@@ -57,7 +55,6 @@ class fence_queues {
     std::function<void(bool)> then;
   };
 
-  CUcontext context_;
   std::map<stream_id, std::deque<entry>> queues_;
 };
 

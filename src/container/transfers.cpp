@@ -148,7 +148,7 @@ void placement::wait_for(const placement& other) const {
       detail::synchronize(other.stream_);
       return;
     }
-    done = driver::event{driver::current_context()};
+    done = driver::event::create();
     done.record(source.get());
   }
   const open_stream waiter{*this};

@@ -7,9 +7,11 @@
 
 namespace millpond::driver {
 
-event::event(CUcontext context) {
-  const call_scope scope{context};
-  check(api.event_create(&handle_, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
+event event::create() {
+  const relaxed_capture_scope relaxed;
+  event made;
+  check(api.event_create(&made.handle_, CU_EVENT_DISABLE_TIMING), "cuEventCreate");
+  return made;
 }
 
 event::~event() {

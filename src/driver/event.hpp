@@ -10,7 +10,8 @@ namespace millpond::driver {
 class event {
  public:
   event() = default;
-  explicit event(CUcontext context);
+  /// One of the current context.
+  [[nodiscard]] static event create();
   event(event&& other) noexcept : handle_{std::exchange(other.handle_, nullptr)} {}
   event& operator=(event&& other) noexcept {
     std::swap(handle_, other.handle_);

@@ -34,9 +34,9 @@ std::optional<capture_info> capture_of(CUstream stream) {
   return capture_info{id, graph};
 }
 
-graph_watch watch_graph(CUgraph graph, CUcontext context) {
+graph_watch watch_graph(CUgraph graph) {
   using flag = std::shared_ptr<std::atomic<bool>>;
-  const call_scope scope{context};
+  const relaxed_capture_scope relaxed;
   const flag gone = std::make_shared<std::atomic<bool>>(false);
   auto drivers_copy = std::make_unique<flag>(gone);
   // Runs on a thread of the driver, where neither a CUDA call nor a lock is allowed.

@@ -45,6 +45,7 @@ struct capture_info {
 /// Turns true once a graph, its executables and their launches are all gone.
 using graph_watch = std::shared_ptr<const std::atomic<bool>>;
 
-[[nodiscard]] graph_watch watch_graph(CUgraph graph, CUcontext context);
+/// It needs a current context.
+[[nodiscard]] graph_watch watch_graph(CUgraph graph);
 
 }  // namespace millpond::driver

@@ -27,7 +27,7 @@ bool timeline::record(CUstream stream, fence_timing timing) {
     index = rank == 0 ? 0 : recent_marks + std::min(rank, distant_marks) - 1;
   }
   mark& reused = marks_[index];
-  if (!reused.event) reused.event = driver::event{context_};
+  if (!reused.event) reused.event = driver::event::create();
   reused.event.record(stream);
 
   reused.fence.store(fence, std::memory_order_release);

@@ -74,7 +74,7 @@ class direct_memory {
     }
     const auto capture = driver::capture_of(stream);
     if (!capture) return true;
-    std::list<graph_block> deferred{{made, driver::watch_graph(capture->graph, made.context)}};
+    std::list<graph_block> deferred{{made, driver::watch_graph(capture->graph)}};
     const std::lock_guard lock{mutex_};
     in_graphs_.splice(in_graphs_.end(), deferred);
     return false;

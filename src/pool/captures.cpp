@@ -13,7 +13,7 @@ void capture_branch::mark_free() {
     last_free_.record(stream_);
     return;
   }
-  driver::event first{context_};
+  driver::event first = driver::event::create();
   first.record(stream_);
   last_free_ = std::move(first);
 }
@@ -23,13 +23,13 @@ void capture_branch::follow_frees() const {
   if (last_free_) last_free_.hold_back(stream_);
 }
 
-capture* capture_list::join(CUstream stream, CUcontext context) {
+capture* capture_list::join(CUstream stream) {
   const std::optional<driver::capture_info> info = driver::capture_of(stream);
   if (!info) return nullptr;
   const auto found = std::ranges::find(captures_, info->id, &capture::id);
   if (found != captures_.end()) return &*found;
   collect();
-  captures_.push_front({info->id, driver::watch_graph(info->graph, context), {}});
+  captures_.push_front({info->id, driver::watch_graph(info->graph), {}});
   return &captures_.front();
 }
 

@@ -46,7 +46,7 @@ class capture_list {
 
   /// The capture that the stream is in; null if it has been invalidated. It stays valid while the
   /// stream captures. The stream's context is current.
-  capture* join(CUstream stream, CUcontext context);
+  capture* join(CUstream stream);
   capture_branch& branch_of(capture& joined, CUstream stream, CUcontext context);
 
   /// Makes the memory of the graphs that are gone clean. True if there was any.

@@ -166,7 +166,7 @@ void pool::park(tracked_entry& freed) {
 
 capture* pool::join_capture(CUstream stream, CUcontext context) {
   const driver::context_scope scope{context};
-  return stock_.captures.join(stream, context);
+  return stock_.captures.join(stream);
 }
 
 void pool::use_on(const void* pointer, CUstream stream) {
