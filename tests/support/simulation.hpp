@@ -46,7 +46,11 @@ class yielding_gate {
   explicit yielding_gate(sim::stream_name stream)
       : gate_{stream}, watcher_{[this](const std::stop_token& stop) { watch(stop); }} {}
 
-  void open() { gate_.open(); }
+  /// If the watcher has opened it, that thread may still be releasing a graph's user objects.
+  void open() {
+    watcher_ = {};
+    gate_.open();
+  }
   [[nodiscard]] bool host_waited() const { return host_waited_; }
 
  private:
