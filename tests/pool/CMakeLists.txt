@@ -22,6 +22,7 @@ millpond_add_test(model_test LIBRARIES millpond_test_blocks SOURCES
 
 millpond_add_test(pool_test LIBRARIES millpond_test_blocks millpond_test_soak SOURCES
   caching_pool_test.cpp
+  call_scope_test.cpp
   capture_test.cpp
   configuration_test.cpp
   declared_stream_test.cpp
@@ -30,17 +31,22 @@ millpond_add_test(pool_test LIBRARIES millpond_test_blocks millpond_test_soak SO
   driver_fault_test.cpp
   exhaustion_test.cpp
   fault_test.cpp
+  fence_test.cpp
   fixture.cpp
   footprint_test.cpp
   framework_test.cpp
   graph_memory_test.cpp
   lifetime_test.cpp
+  neighbour_test.cpp
   per_thread_source.cpp
   pinned_pool_test.cpp
   request_test.cpp
+  retry_test.cpp
+  search_order_test.cpp
   soak_test.cpp
   stream_order_test.cpp
-  thread_test.cpp)
+  thread_test.cpp
+  view_test.cpp)
 set_source_files_properties(per_thread_source.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # One translation unit instantiates GoogleTest's templates once, which halves the compile time.

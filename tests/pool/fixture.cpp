@@ -34,9 +34,11 @@ constexpr auto all_kinds = {stream_kind::young, stream_kind::old, stream_kind::d
 
 }  // namespace
 
+void make_old(device_pool& pool, stream_ref stream) { cycle(pool, stream, 256, 1000); }
+
 declaration make_kind(device_pool& pool, stream_ref stream, stream_kind kind) {
   if (kind == stream_kind::declared) return pool.declare_stream(stream);
-  if (kind == stream_kind::old) cycle(pool, stream, 256, 1000);
+  if (kind == stream_kind::old) make_old(pool, stream);
   return {};
 }
 

@@ -19,6 +19,8 @@ enum class stream_kind { young, old, declared };
 /// What one old stream may keep out of other streams' reach, in a pool of up to 800 MiB.
 inline constexpr std::size_t unfenced_allowance = 16 * mib;
 
+void make_old(device_pool& pool, stream_ref stream);
+
 /// Makes a new stream one of that kind, for as long as the result lives.
 declaration make_kind(device_pool& pool, stream_ref stream, stream_kind kind);
 

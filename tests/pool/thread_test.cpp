@@ -44,6 +44,22 @@ TEST_P(threads, a_slow_driver_call_stalls_no_other_streams_hits) {
   }
 }
 
+TEST_P(threads, a_slow_growth_stalls_no_free_of_a_block_from_the_same_stream_as_the_last) {
+  device_pool pool = make_pool(backend());
+  const owned_stream consumer = make_stream();
+  const std::vector<block> made = take_many(pool, make_stream(), 2, 4 * kib);
+  synchronize();
+  give_back(pool, consumer, made[0]);
+  paused_call pause{"cuMemGetInfo"};
+  auto growing = std::async(std::launch::async, [&] { pool.reserve(gib); });
+  EXPECT_TRUE(eventually([&] { return pause.reached(); }));
+  auto freeing = std::async(std::launch::async, [&] { give_back(pool, consumer, made[1]); });
+  EXPECT_TRUE(freeing.wait_for(patience / 4) == std::future_status::ready);
+  pause.resume();
+  growing.get();
+  freeing.get();
+}
+
 // The work behind the gate may itself be waiting for the other thread, as in a collective.
 TEST_P(threads, a_request_that_waits_for_a_fence_stalls_no_other_streams_hits) {
   device_pool pool = make_pool(backend(), 64 * mib);
