@@ -7,6 +7,7 @@ CMAKE_ARGS ?=
 CTEST_ARGS ?=
 BENCH_ARGS ?=
 PYTEST_ARGS ?=
+MUTATE_ARGS ?=
 PYTHON ?= python3
 VENV ?= $(BUILD)/venv
 
@@ -16,7 +17,7 @@ SHELL := bash
 .SILENT:
 # The targets share one build folder, and each is parallel inside.
 .NOTPARALLEL:
-.PHONY: all demo test python-test gpu-test bench install lint format clean
+.PHONY: all demo test python-test gpu-test mutate bench install lint format clean
 
 # $(call configure,FOLDER,TESTS,GPU_TESTS,BENCH[,MORE]) also sets the shell's $cmake.
 define configure
@@ -64,6 +65,11 @@ gpu-test:
 	$(build) --target gpu_tests millpond_cli
 	$(ctest) --label-regex gpu
 	$(call pytest,-u MILLPOND_DRIVER,-m gpu)
+
+mutate:
+	$(call configure,$(BUILD),ON,OFF,OFF)
+	$(build) --target pool_test
+	"$(PYTHON)" scripts/mutate.py "$(BUILD)" --jobs $(JOBS) $(MUTATE_ARGS)
 
 bench:
 	scripts/provide c++ >/dev/null
