@@ -5,7 +5,7 @@
 #include <iomanip>
 #include <iostream>
 
-#include "trace/printable.hpp"
+#include "support/printable.hpp"
 
 namespace millpond::cli {
 namespace {
@@ -16,17 +16,17 @@ constexpr std::string_view erase_line = "\r\x1b[K";
 }  // namespace
 
 void print_error(std::string_view message) {
-  std::cerr << "millpond: error: " + trace::printable(message) + '\n';
+  std::cerr << "millpond: error: " + printable(message) + '\n';
 }
 
 void print_warning(std::string_view message) {
-  std::cerr << "millpond: warning: " + trace::printable(message) + '\n';
+  std::cerr << "millpond: warning: " + printable(message) + '\n';
 }
 
 void print_field(std::string_view name, std::string_view value) {
   constexpr int name_width = 17;
-  std::cout << std::left << std::setw(name_width) << name << ' ' << std::right
-            << trace::printable(value) << '\n';
+  std::cout << std::left << std::setw(name_width) << name << ' ' << std::right << printable(value)
+            << '\n';
 }
 
 void print_paragraph(std::string_view name, std::string_view text) {
@@ -55,7 +55,7 @@ void progress_line::show(std::string_view text) {
   if (!on_terminal_ || now < due_) return;
   due_ = now + progress_interval;
   shown_ = true;
-  std::cerr << std::string{erase_line} + "millpond: " + trace::printable(text);
+  std::cerr << std::string{erase_line} + "millpond: " + printable(text);
 }
 
 }  // namespace millpond::cli

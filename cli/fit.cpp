@@ -17,7 +17,7 @@
 #include "player.hpp"
 #include "report_json.hpp"
 #include "spool.hpp"
-#include "trace/printable.hpp"
+#include "support/printable.hpp"
 #include "wording.hpp"
 
 namespace millpond::cli {
@@ -151,7 +151,7 @@ void print_fit(const trace::script& script, const fit_result& found, pool_backen
 void print_fit_json(const std::string& trace_name, const trace::script& script,
                     const fit_result& found, pool_backend backend) {
   nlohmann::ordered_json object;
-  object["trace"] = trace::printable(trace_name);
+  object["trace"] = printable(trace_name);
   object["recorded_device"] = device_json(script.device.id);
   object["limit_bytes"] = nullptr;
   if (found.limit) object["limit_bytes"] = *found.limit;

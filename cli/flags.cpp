@@ -6,9 +6,9 @@
 
 #include <millpond/size.hpp>
 
+#include "support/printable.hpp"
 #include "trace/devices.hpp"
 #include "trace/limits.hpp"
-#include "trace/printable.hpp"
 
 namespace millpond::cli {
 
@@ -18,9 +18,8 @@ std::uint64_t read_count(const std::string& flag, const std::string& text, std::
   const char* const last = text.data() + text.size();
   const auto [end, error] = std::from_chars(text.data(), last, count);
   if (error != std::errc{} || end != last || count < least || count > most) {
-    throw std::invalid_argument{flag + ": " + trace::excerpt(text) +
-                                " is not a whole number from " + std::to_string(least) + " to " +
-                                std::to_string(most)};
+    throw std::invalid_argument{flag + ": " + excerpt(text) + " is not a whole number from " +
+                                std::to_string(least) + " to " + std::to_string(most)};
   }
   return count;
 }

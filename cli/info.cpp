@@ -15,7 +15,7 @@
 #include <millpond/version.hpp>
 
 #include "player.hpp"
-#include "trace/printable.hpp"
+#include "support/printable.hpp"
 
 namespace millpond::cli {
 namespace {
@@ -67,16 +67,16 @@ void print_json(const machine& found) {
               {"configuration", nullptr},
               {"driver", nullptr},
               {"devices", json::array()}};
-  if (found.configuration) object["configuration"] = trace::printable(*found.configuration);
+  if (found.configuration) object["configuration"] = printable(*found.configuration);
   if (found.driver) {
     object["driver"] = {{"cuda_version", cuda_version(*found.driver)},
                         {"simulated", found.driver->simulated}};
   } else {
-    object["no_gpu_reason"] = trace::printable(found.no_gpu_reason);
+    object["no_gpu_reason"] = printable(found.no_gpu_reason);
   }
   for (const auto& [id, info, settings] : found.devices) {
     object["devices"].push_back({{"id", id.value()},
-                                 {"name", trace::printable(info.name)},
+                                 {"name", printable(info.name)},
                                  {"total_bytes", info.total_bytes},
                                  {"free_bytes", info.free_bytes},
                                  {"virtual_memory", info.virtual_memory},

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "trace/printable.hpp"
+#include "support/printable.hpp"
 
 namespace millpond::cli {
 
@@ -36,8 +36,8 @@ std::string make_perfetto_tracks(const trace::summary& summary) {
   for (const trace::failure_record& failure : summary.failures) {
     const json details{{"requested_bytes", failure.requested_bytes},
                        {"line", failure.when.line},
-                       {"scope", trace::printable(failure.scope)},
-                       {"site", trace::printable(failure.site)}};
+                       {"scope", printable(failure.scope)},
+                       {"site", printable(failure.site)}};
     const json instant{
         {"name", "out of memory"},   {"ph", "i"},      {"s", "p"}, {"pid", 1}, {"tid", 1},
         {"ts", place(failure.when)}, {"args", details}};

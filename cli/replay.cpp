@@ -11,7 +11,7 @@
 #include "flags.hpp"
 #include "player.hpp"
 #include "replay_report.hpp"
-#include "trace/printable.hpp"
+#include "support/printable.hpp"
 #include "trace/script.hpp"
 #include "trace_file.hpp"
 
@@ -24,7 +24,7 @@ constexpr std::uint64_t max_lag = 1'000'000'000;
 void start_simulator(const std::string& size, std::uint64_t lag) {
   const std::size_t bytes = read_size("--simulate", size);
   if (bytes == 0 || bytes > max_simulated_bytes) {
-    throw std::invalid_argument{"--simulate: " + trace::excerpt(size) +
+    throw std::invalid_argument{"--simulate: " + excerpt(size) +
                                 " is not a device's size, from 1 B to " +
                                 format_size(max_simulated_bytes)};
   }

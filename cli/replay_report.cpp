@@ -10,7 +10,7 @@
 
 #include "console.hpp"
 #include "report_json.hpp"
-#include "trace/printable.hpp"
+#include "support/printable.hpp"
 #include "wording.hpp"
 
 namespace millpond::cli {
@@ -68,7 +68,7 @@ json describe(const failed_request& failure) {
           {"pending_bytes", figures.pending_bytes},
           {"unfenced_bytes", figures.unfenced_bytes},
           {"device_free_bytes", figures.device_free_bytes},
-          {"message", trace::printable(failure.error.what())}};
+          {"message", printable(failure.error.what())}};
 }
 
 }  // namespace
@@ -101,9 +101,9 @@ void print_text(const replay_report& report) {
 void print_json(const replay_report& report) {
   const trace::script& script = report.script;
   const pool_options& settings = report.played.settings;
-  json object{{"trace", trace::printable(report.trace_name)},
+  json object{{"trace", printable(report.trace_name)},
               {"simulated", report.simulation.has_value()},
-              {"device", trace::printable(report.device.name)},
+              {"device", printable(report.device.name)},
               {"device_bytes", report.device.total_bytes},
               {"backend", to_string(settings.backend)},
               {"limit_bytes", settings.limit ? json(*settings.limit) : json()},

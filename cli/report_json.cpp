@@ -8,8 +8,8 @@
 #include <nlohmann/json.hpp>
 
 #include "findings.hpp"
+#include "support/printable.hpp"
 #include "trace/cells.hpp"
-#include "trace/printable.hpp"
 #include "wording.hpp"
 
 namespace millpond::cli {
@@ -24,7 +24,7 @@ class summary_writer {
 
   [[nodiscard]] json whole(const std::string& trace_name) const {
     json object;
-    object["trace"] = trace::printable(trace_name);
+    object["trace"] = printable(trace_name);
     object["findings"] = list(find_answers(summary_), [](const finding& each) {
       return json{{"topic", each.topic}, {"text", each.text}};
     });
@@ -138,7 +138,7 @@ class summary_writer {
   [[nodiscard]] json steps(const trace::step_figures& found) const {
     constexpr std::array trends{"level", "warm_up", "uneven", "more_blocks", "larger_blocks"};
     json object{{"count", found.samples.back().step},
-                {"scope", found.scope.empty() ? json() : json(trace::printable(found.scope))},
+                {"scope", found.scope.empty() ? json() : json(printable(found.scope))},
                 {"trend", trends.at(static_cast<std::size_t>(found.trend))},
                 {"since_step", found.since.step},
                 {"bytes_per_step", found.bytes_per_step},

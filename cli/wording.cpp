@@ -8,7 +8,7 @@
 
 #include <millpond/size.hpp>
 
-#include "trace/printable.hpp"
+#include "support/printable.hpp"
 
 namespace millpond::cli {
 
@@ -67,7 +67,7 @@ std::string time_of_day(std::uint64_t microseconds) {
 }
 
 std::string clipped(std::string_view name, std::size_t most) {
-  std::string text = trace::printable(name);
+  std::string text = printable(name);
   if (text.size() <= most) return text;
   while (most > 0 && (static_cast<unsigned char>(text[most]) & 0xc0U) == 0x80) --most;
   return text.substr(0, most) + "...";

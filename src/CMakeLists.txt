@@ -7,10 +7,14 @@ add_library(millpond SHARED
   adaptors/meter.cpp
   adaptors/out_of_memory_adaptor.cpp
   adaptors/prefetch_adaptor.cpp
-  adaptors/stack_trace.cpp
   adaptors/statistics_adaptor.cpp
-  adaptors/thread_slot.cpp
   adaptors/tracking_adaptor.cpp
+  caller/call_site.cpp
+  caller/label.cpp
+  caller/open_scopes.cpp
+  caller/stack_trace.cpp
+  caller/symbols.cpp
+  caller/thread_slot.cpp
   check/annotations.cpp
   check/checker.cpp
   check/checking_layer.cpp
@@ -53,15 +57,11 @@ add_library(millpond SHARED
   pool/stock_lanes.cpp
   pool/stock_usage.cpp
   pool/upkeep.cpp
-  record/call_site.cpp
   record/flight_window.cpp
-  record/label.cpp
-  record/open_scopes.cpp
   record/recorder.cpp
   record/recording_adaptor.cpp
   record/recording_layer.cpp
   record/row_writer.cpp
-  record/symbols.cpp
   record/trace_file.cpp
   resource/caching_pool.cpp
   resource/default_resource.cpp
@@ -72,8 +72,8 @@ add_library(millpond SHARED
   resource/pool_options.cpp
   support/errors.cpp
   support/faults.cpp
-  support/size.cpp
-  trace/printable.cpp)
+  support/printable.cpp
+  support/size.cpp)
 
 foreach(target millpond millpond_heap)
   millpond_target_defaults(${target})

@@ -11,7 +11,7 @@
 
 #include <millpond/counter.hpp>
 
-#include "adaptors/thread_slot.hpp"
+#include "caller/thread_slot.hpp"
 
 namespace millpond {
 

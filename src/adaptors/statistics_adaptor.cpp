@@ -9,9 +9,9 @@
 
 #include "adaptors/meter.hpp"
 #include "adaptors/process_meter.hpp"
+#include "caller/open_scopes.hpp"
 #include "driver/driver.hpp"
-#include "record/open_scopes.hpp"
-#include "trace/printable.hpp"
+#include "support/printable.hpp"
 
 namespace millpond {
 namespace {
@@ -173,10 +173,10 @@ std::string detail::statistics_core::report() {
   std::vector<std::array<std::string, columns>> lines{
       {"Peak", "Total", "Kept", "Allocations", "Runs", "Threads", "Scope"}};
   for (const scope_summary& each : scopes()) {
-    lines.push_back(
-        {signed_size(each.bytes.peak), signed_size(each.bytes.total), signed_size(each.bytes.value),
-         std::to_string(each.allocations.total), std::to_string(each.runs),
-         each.threads == counted_threads::all ? "all" : "own", trace::printable(each.name)});
+    lines.push_back({signed_size(each.bytes.peak), signed_size(each.bytes.total),
+                     signed_size(each.bytes.value), std::to_string(each.allocations.total),
+                     std::to_string(each.runs),
+                     each.threads == counted_threads::all ? "all" : "own", printable(each.name)});
   }
   std::array<std::size_t, columns - 1> widths{};
   for (const auto& line : lines) {

@@ -8,9 +8,9 @@
 #include <millpond/size.hpp>
 #include <millpond/tracking_adaptor.hpp>
 
-#include "adaptors/stack_trace.hpp"
+#include "caller/stack_trace.hpp"
 #include "driver/driver.hpp"
-#include "resource/block_map.hpp"
+#include "support/block_map.hpp"
 #include "support/faults.hpp"
 
 namespace millpond {

@@ -5,7 +5,7 @@
 #include <stdexcept>
 #include <thread>
 
-#include "adaptors/stack_trace.hpp"
+#include "caller/stack_trace.hpp"
 
 namespace millpond::checking {
 namespace {

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "check/checker.hpp"
-#include "resource/pool_layer.hpp"
+#include "pool/pool_layer.hpp"
 
 namespace millpond::checking {
 

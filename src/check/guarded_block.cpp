@@ -1,6 +1,6 @@
 #include "check/guarded_block.hpp"
 
-#include "adaptors/stack_trace.hpp"
+#include "caller/stack_trace.hpp"
 
 namespace millpond::checking {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "caller/call_site.hpp"
 #include "check/fence_queues.hpp"
-#include "record/call_site.hpp"
 #include "support/bytes.hpp"
 
 namespace millpond::checking {

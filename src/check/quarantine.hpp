@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "check/inspector.hpp"
-#include "resource/pool_layer.hpp"
+#include "pool/pool_layer.hpp"
 
 namespace millpond::checking {
 

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <cstdint>
 
-#include "record/label.hpp"
+#include "caller/label.hpp"
 
 namespace millpond::tracing {
 

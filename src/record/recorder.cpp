@@ -16,9 +16,9 @@
 #include <millpond/detail/framework.hpp>
 #include <millpond/resource_base.hpp>
 
-#include "record/open_scopes.hpp"
+#include "caller/open_scopes.hpp"
 #include "support/faults.hpp"
-#include "trace/printable.hpp"
+#include "support/printable.hpp"
 
 namespace millpond::tracing {
 namespace {
@@ -143,7 +143,7 @@ std::shared_ptr<recorder> recorder::of_file(const std::string& name, std::size_t
   }
   if (found->flight_events_ != flight_events) {
     throw std::invalid_argument{
-        "\"" + trace::printable(found->path()) +
+        "\"" + printable(found->path()) +
         "\" is being recorded already, with another number of flight events"};
   }
   // From here on, even a process that is killed leaves a header.
@@ -220,7 +220,7 @@ void recorder::end_of_process() noexcept {
 // Not on the writer's thread: a handler may need what a thread that waits for the writer holds.
 void recorder::report_failure(bool to_handler) noexcept try {
   if (phase_ != phase::failed || phase_.exchange(phase::reported) != phase::failed) return;
-  const std::string message = "the recording to " + trace::printable(path()) +
+  const std::string message = "the recording to " + printable(path()) +
                               " has stopped: " + std::generic_category().message(error_);
   if (to_handler && !detail::is_shut_down()) {
     report_fault(error_kind::other_failure, nullptr, message);

@@ -2,7 +2,7 @@
 
 #include <millpond/detail/framework.hpp>
 
-#include "record/call_site.hpp"
+#include "caller/call_site.hpp"
 #include "record/recorder.hpp"
 
 namespace millpond {

@@ -39,10 +39,10 @@ class recording_layer final : public outer_layer {
 }  // namespace
 
 std::unique_ptr<pool_layer> make_recording_layer(std::unique_ptr<pool_layer> below,
-                                                 const pool& core,
-                                                 const configuration& settings) try {
-  return std::make_unique<recording_layer>(
-      std::move(below), core, tracing::recorder::of_file(settings.record, settings.flight, true));
+                                                 const pool& core, const std::string& file,
+                                                 std::size_t flight_events) try {
+  return std::make_unique<recording_layer>(std::move(below), core,
+                                           tracing::recorder::of_file(file, flight_events, true));
 } catch (const std::invalid_argument& error) {
   throw std::invalid_argument{std::string{"MILLPOND_CONF: "} + error.what()};
 }

@@ -1,17 +1,19 @@
 #pragma once
 
+#include <cstddef>
 #include <memory>
+#include <string>
 
 #include "pool/pool.hpp"
-#include "resource/configuration.hpp"
-#include "resource/pool_layer.hpp"
+#include "pool/pool_layer.hpp"
 
 namespace millpond {
 
-/// Records to the file of `settings`, with every other pool of the process. Throws
+/// Records to the file that `MILLPOND_CONF` names, with every other pool of the process. Throws
 /// `std::invalid_argument`.
 [[nodiscard]] std::unique_ptr<pool_layer> make_recording_layer(std::unique_ptr<pool_layer> below,
                                                                const pool& core,
-                                                               const configuration& settings);
+                                                               const std::string& file,
+                                                               std::size_t flight_events);
 
 }  // namespace millpond

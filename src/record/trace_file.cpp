@@ -16,7 +16,7 @@
 #include <tuple>
 #include <utility>
 
-#include "trace/printable.hpp"
+#include "support/printable.hpp"
 
 namespace millpond::tracing {
 namespace {
@@ -24,7 +24,7 @@ namespace {
 namespace fs = std::filesystem;
 
 [[noreturn]] void refuse_file(std::string_view name, const std::string& cause) {
-  throw std::invalid_argument{"can't record to \"" + trace::printable(name) + "\": " + cause};
+  throw std::invalid_argument{"can't record to \"" + printable(name) + "\": " + cause};
 }
 
 // The innermost launcher first: Slurm starts mpirun, and either starts torchrun.
@@ -44,7 +44,7 @@ std::string name_with(fs::path path, const std::string& mark) {
 }
 
 void tell_user(const std::string& text) {
-  std::fprintf(stderr, "millpond: %s\n", trace::printable(text).c_str());
+  std::fprintf(stderr, "millpond: %s\n", printable(text).c_str());
 }
 
 bool starts_like_a_trace(const std::string& path) {

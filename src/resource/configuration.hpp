@@ -7,8 +7,8 @@
 
 #include <millpond/pool_options.hpp>
 
+#include "caller/call_site.hpp"
 #include "check/settings.hpp"
-#include "record/call_site.hpp"
 
 namespace millpond {
 

@@ -5,7 +5,7 @@
 #include <millpond/device_guard.hpp>
 
 #include "driver/driver.hpp"
-#include "resource/block_map.hpp"
+#include "support/block_map.hpp"
 #include "support/faults.hpp"
 
 namespace millpond {

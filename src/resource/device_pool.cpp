@@ -10,9 +10,9 @@
 #include "pool/chunk_backing.hpp"
 #include "pool/mapped_backing.hpp"
 #include "pool/neighbours.hpp"
+#include "pool/pool_layer.hpp"
 #include "record/recording_layer.hpp"
 #include "resource/configuration.hpp"
-#include "resource/pool_layer.hpp"
 
 namespace millpond {
 namespace {
@@ -87,7 +87,9 @@ std::unique_ptr<pool_layer> stack_layers(const open_pool& core, const configurat
     top = std::make_unique<checking::checking_layer>(std::move(top), core, settings.check,
                                                      *settings.sites, names);
   }
-  if (!settings.record.empty()) top = make_recording_layer(std::move(top), *core, settings);
+  if (!settings.record.empty()) {
+    top = make_recording_layer(std::move(top), *core, settings.record, settings.flight);
+  }
   return top;
 }
 

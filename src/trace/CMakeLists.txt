@@ -1,4 +1,5 @@
 add_library(millpond_trace STATIC
+  ../support/printable.cpp
   block_reader.cpp
   byte_input.cpp
   cells.cpp
@@ -6,7 +7,6 @@ add_library(millpond_trace STATIC
   ledger.cpp
   line_reader.cpp
   log_reader.cpp
-  printable.cpp
   row_splitter.cpp
   script.cpp
   steps.cpp

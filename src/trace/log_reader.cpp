@@ -4,9 +4,9 @@
 #include <array>
 #include <span>
 
+#include "support/printable.hpp"
 #include "trace/cells.hpp"
 #include "trace/limits.hpp"
-#include "trace/printable.hpp"
 #include "trace/trace_error.hpp"
 
 namespace millpond::trace {

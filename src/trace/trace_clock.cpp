@@ -2,8 +2,8 @@
 
 #include <cstddef>
 
+#include "support/printable.hpp"
 #include "trace/cells.hpp"
-#include "trace/printable.hpp"
 
 namespace millpond::trace {
 namespace {

@@ -9,7 +9,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "trace/printable.hpp"
+#include "support/printable.hpp"
 #include "trace/script.hpp"
 #include "trace/summary.hpp"
 

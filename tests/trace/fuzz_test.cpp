@@ -4,9 +4,9 @@
 
 #include <gtest/gtest.h>
 
+#include "support/printable.hpp"
 #include "trace/fuzz_target.hpp"
 #include "trace/logs.hpp"
-#include "trace/printable.hpp"
 
 namespace millpond::trace {
 namespace {

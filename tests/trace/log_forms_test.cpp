@@ -11,9 +11,9 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include "support/printable.hpp"
 #include "trace/limits.hpp"
 #include "trace/logs.hpp"
-#include "trace/printable.hpp"
 
 namespace millpond::trace {
 namespace {

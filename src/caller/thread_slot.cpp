@@ -1,4 +1,4 @@
-#include "adaptors/thread_slot.hpp"
+#include "caller/thread_slot.hpp"
 
 #include <pthread.h>
 

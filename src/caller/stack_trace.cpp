@@ -1,4 +1,4 @@
-#include "adaptors/stack_trace.hpp"
+#include "caller/stack_trace.hpp"
 
 #include <cxxabi.h>
 #include <dlfcn.h>
@@ -12,7 +12,7 @@
 #include <cstdlib>
 #include <memory>
 
-#include "trace/printable.hpp"
+#include "support/printable.hpp"
 
 namespace millpond {
 namespace {
@@ -51,7 +51,7 @@ std::string describe_frame(const void* return_address) {
       reinterpret_cast<std::uintptr_t>(call) - static_cast<const link_map*>(loaded)->l_addr;
   std::string text = found.dli_sname != nullptr ? demangled(found.dli_sname) : "?";
   text.append(" (").append(found.dli_fname).append("+").append(hexadecimal(offset)).append(")");
-  return trace::printable(text);
+  return printable(text);
 }
 
 std::string address_text(const void* address) {

@@ -1,4 +1,4 @@
-#include "record/call_site.hpp"
+#include "caller/call_site.hpp"
 
 #include <unwind.h>
 
@@ -7,8 +7,8 @@
 
 #include <millpond/detail/framework.hpp>
 
+#include "caller/symbols.hpp"
 #include "driver/driver.hpp"
-#include "record/symbols.hpp"
 
 namespace millpond {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-namespace millpond::trace {
+namespace millpond {
 
 /// Valid UTF-8 on one line that can't steer a terminal: control characters, marks that change the
 /// direction of writing, and bytes that aren't UTF-8 become `\xNN`. A second call changes nothing.
@@ -12,4 +12,4 @@ namespace millpond::trace {
 /// The start of `text`, printable and in quotes, for a message.
 [[nodiscard]] std::string excerpt(std::string_view text);
 
-}  // namespace millpond::trace
+}  // namespace millpond

@@ -1,4 +1,4 @@
-#include "record/open_scopes.hpp"
+#include "caller/open_scopes.hpp"
 
 #include <pthread.h>
 

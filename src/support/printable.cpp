@@ -1,9 +1,9 @@
-#include "trace/printable.hpp"
+#include "support/printable.hpp"
 
 #include <array>
 #include <cstddef>
 
-namespace millpond::trace {
+namespace millpond {
 namespace {
 
 bool steers_terminal(char32_t code) {
@@ -54,4 +54,4 @@ std::string excerpt(std::string_view text) {
   return '"' + printable(text.substr(0, most)) + (text.size() > most ? "...\"" : "\"");
 }
 
-}  // namespace millpond::trace
+}  // namespace millpond

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <string>
 
-#include "adaptors/thread_slot.hpp"
-#include "record/label.hpp"
+#include "caller/label.hpp"
+#include "caller/thread_slot.hpp"
 
 namespace millpond::tracing {
 

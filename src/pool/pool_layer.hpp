@@ -8,7 +8,7 @@
 #include <millpond/detail/route.hpp>
 #include <millpond/pool_usage.hpp>
 
-#include "record/call_site.hpp"
+#include "caller/call_site.hpp"
 
 namespace millpond {
 

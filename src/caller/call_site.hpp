@@ -2,7 +2,7 @@
 
 #include <millpond/recording_adaptor.hpp>
 
-#include "record/label.hpp"
+#include "caller/label.hpp"
 
 namespace millpond {
 

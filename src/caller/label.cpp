@@ -1,6 +1,6 @@
-#include "record/label.hpp"
+#include "caller/label.hpp"
 
-#include "trace/printable.hpp"
+#include "support/printable.hpp"
 
 namespace millpond {
 namespace {
@@ -29,7 +29,7 @@ const label* label_of(std::string_view text) {
   if (text.empty()) return nullptr;
   text = start_of(text);
   const label* const found = labels.find(text, [&] {
-    const std::string shown = trace::printable(text);
+    const std::string shown = printable(text);
     return label{shown, cell_of(shown)};
   });
   if (found != nullptr) return found;

@@ -1,4 +1,4 @@
-#include "record/symbols.hpp"
+#include "caller/symbols.hpp"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -10,7 +10,7 @@
 #include <span>
 #include <string_view>
 
-#include "adaptors/stack_trace.hpp"
+#include "caller/stack_trace.hpp"
 
 namespace millpond {
 namespace {
