@@ -10,10 +10,12 @@ import sys
 import time
 from pathlib import Path
 
+from chart import chart
 from measure import measure
 from plan import FLOOR, PEERS, ROWS, SORT, Budget, Json, jobs_for
 from programs import ROOT, build
 from report import report
+from results import Results
 from rounds import is_repeated, merge
 
 
@@ -73,6 +75,7 @@ def parse_arguments() -> argparse.Namespace:
         help="by how much the sorted prefix grows; 5 makes 100,000 sorts (default: %(default)s)",
     )
     add("--json", type=Path, metavar="FILE", help="keep the raw figures")
+    add("--chart", type=Path, metavar="FILE", help="draw the main figures as SVG")
     add("--from-json", type=Path, metavar="FILE", help="only print the tables of an earlier run")
     add("--bin", type=Path, metavar="DIR", help="run these programs, and build nothing")
     add(
@@ -108,7 +111,6 @@ def run(arguments: argparse.Namespace) -> dict[str, Json]:
         if (jobs := jobs_for(peer, arguments.rows, arguments.traces, budget))
     }
     if arguments.json:
-        # A bad path should fail before any GPU time is spent.
         arguments.json.touch()
     libraries = dict.fromkeys(PEERS[name].library for name in work)
     programs = arguments.bin or build(
@@ -132,12 +134,17 @@ def run(arguments: argparse.Namespace) -> dict[str, Json]:
 def main() -> int:
     arguments = parse_arguments()
     try:
+        # A bad path should fail before any GPU time is spent.
+        if arguments.chart:
+            arguments.chart.touch()
         saved = arguments.from_json
         results = json.loads(saved.read_text()) if saved else run(arguments)
     except (OSError, json.JSONDecodeError) as error:
         print(error, file=sys.stderr)
         return 2
     print(report(results))
+    if arguments.chart:
+        arguments.chart.write_text(chart(Results(results)))
     own = [name for name in results if PEERS[name].library == "millpond" and name != FLOOR]
     own += [SORT] if SORT in results else []
     failed = any("error" in job for name in own for job in results[name]["jobs"])
