@@ -8,7 +8,6 @@ import subprocess
 from pathlib import Path
 
 import millpond
-import pytest
 from millpond import _core
 
 PACKAGE = Path(_core.__file__).parent
@@ -133,12 +132,3 @@ def test_stubs_match_the_module():
 def test_manual_names_everything_public():
     words = set(re.findall(r"\w+", MANUAL.read_text()))
     assert set(millpond.__all__) - words == set()
-
-
-@pytest.mark.parametrize(
-    "snippet",
-    re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL),
-    ids=lambda snippet: f"{len(snippet)} characters",
-)
-def test_manual_snippet_runs(snippet, run_python):
-    assert run_python(snippet, MILLPOND_DRIVER="simulated").stderr == ""

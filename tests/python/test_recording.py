@@ -1,7 +1,6 @@
 """The recording adaptor, Python's call sites, and `millpond run --record`."""
 
 import csv
-import re
 import signal
 import sys
 import threading
@@ -12,7 +11,6 @@ import pytest
 from programs import output, python, write
 
 RUN = ("-m", "millpond", "run")
-MANUAL = Path(__file__).parents[2] / "docs" / "recording.md"
 
 
 def rows(path):
@@ -169,9 +167,3 @@ def test_run_refuses_a_bad_flag_before_the_program_starts(tmp_path, flags, messa
     result = python(*RUN, *flags.split(), "job.py", cwd=tmp_path)
     assert (result.returncode, result.stdout) == (2, "")
     assert message in result.stderr
-
-
-def test_manual_snippet_records(tmp_path):
-    (snippet,) = re.findall(r"```python\n(.*?)```", MANUAL.read_text(), re.DOTALL)
-    output(python("-c", snippet, cwd=tmp_path))
-    assert rows(tmp_path / "job.csv")[0]["Scope"] == "load"

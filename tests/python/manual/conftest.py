@@ -1,0 +1,76 @@
+"""The manual's blocks run in an empty folder, against the installed package."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import cpp_units
+import pytest
+
+BUILDERS = {
+    "host_blocks": cpp_units.build_host_blocks,
+    "nvcc_blocks": cpp_units.build_nvcc_blocks,
+    "statistics_example": lambda folder: cpp_units.build_example(folder, "statistics.cpp"),
+}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def builds(request, tmp_path_factory):
+    """Starts at once all the compilers that the chosen tests will wait for."""
+    running = [item for item in request.session.items if not item.get_closest_marker("skip")]
+    wanted = {name for item in running for name in item.fixturenames} & BUILDERS.keys()
+    if not shutil.which("nvcc"):
+        wanted.discard("nvcc_blocks")
+    folder = tmp_path_factory.mktemp("manual")
+    started = {name: BUILDERS[name](folder) for name in wanted}
+    yield started
+    for build in started.values():
+        build.wait()
+
+
+@pytest.fixture
+def host_blocks(builds):
+    return builds["host_blocks"].program()
+
+
+@pytest.fixture
+def nvcc_blocks(builds):
+    if "nvcc_blocks" not in builds:
+        pytest.skip("needs nvcc")
+    return builds["nvcc_blocks"].program()
+
+
+@pytest.fixture
+def statistics_example(builds):
+    return builds["statistics_example"].program()
+
+
+@pytest.fixture
+def shell(request, tmp_path):
+    """Runs a command in `tmp_path`, on the simulator unless the test is marked `gpu`.
+
+    It must exit with 0. Programs in `tmp_path/bin` come first, then the package's.
+    """
+    folders = tmp_path / "bin", Path(sys.executable).parent, os.environ["PATH"]
+    variables = os.environ | {
+        "PATH": os.pathsep.join(map(str, folders)),
+        "MILLPOND_DRIVER": "cuda" if request.node.get_closest_marker("gpu") else "simulated",
+    }
+    for inherited in "MILLPOND_CONF", "MAKEFLAGS":
+        variables.pop(inherited, None)
+
+    def run(command, *arguments):
+        result = subprocess.run(
+            ["bash", "-euo", "pipefail", "-c", command, "bash", *arguments],
+            cwd=tmp_path,
+            env=variables,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+        assert result.returncode == 0, f"{command}\n{result.stdout}{result.stderr}"
+        return result
+
+    return run
