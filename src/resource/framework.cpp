@@ -11,6 +11,7 @@
 #include "driver/scopes.hpp"
 #include "driver/sharing.hpp"
 #include "order/stream_identity.hpp"
+#include "support/faults.hpp"
 
 namespace millpond::detail {
 namespace {
@@ -42,6 +43,11 @@ std::optional<std::uint64_t> id_of_stream(device_id device, stream_ref stream) {
 }
 
 void synchronize_device(device_id device) { driver::synchronize(driver::primary_context(device)); }
+
+void with_faults_deferred(const std::function<void()>& body) {
+  const deferred_faults faults;
+  body();
+}
 
 void copy_between_devices(void* target, device_id target_device, const void* source,
                           device_id source_device, std::size_t bytes, stream_ref stream) {

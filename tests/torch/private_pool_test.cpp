@@ -15,16 +15,20 @@ namespace {
 constexpr c10::MempoolId_t graph_pool{1, 0};
 constexpr c10::MempoolId_t user_pool{0, 1};
 
+void announce_graph() {
+  api::beginAllocateToPool(0, graph_pool, [](cudaStream_t asked) {
+    CUstreamCaptureStatus status{};
+    check(cu().stream_is_capturing(asked, &status));
+    return status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  });
+}
+
 /// Makes the calls of `torch.cuda.CUDAGraph`.
 class graph {
  public:
   graph(CUDAStream stream, const std::function<void()>& body) {
     synchronize();
-    api::beginAllocateToPool(0, graph_pool, [](cudaStream_t asked) {
-      CUstreamCaptureStatus status{};
-      check(cu().stream_is_capturing(asked, &status));
-      return status == CU_STREAM_CAPTURE_STATUS_ACTIVE;
-    });
+    announce_graph();
     capture recording{stream.stream()};
 #if MILLPOND_TORCH_VERSION >= 213
     api::markCaptureBegin(0);
@@ -188,6 +192,72 @@ TEST_F(torch_backend, a_capture_survives_frees_reports_failures_and_empty_cache)
   filled(64 * mib, stream);
 }
 
+TEST_F(torch_backend, a_capture_begins_only_after_another_threads_free) {
+  const CUDAStream stream = side_stream();
+  tensor older = filled(mib, stream);
+  paused_call pause{"cuStreamGetId"};
+  const std::jthread freeing{[&] { older.clear(); }};
+  ASSERT_TRUE(eventually([&] { return pause.reached(); }));
+  auto announced = std::async(std::launch::async, [&] {
+    c10::cuda::setCurrentCUDAStream(stream);
+    announce_graph();
+  });
+  EXPECT_EQ(announced.wait_for(std::chrono::milliseconds{50}), std::future_status::timeout);
+  pause.resume();
+  announced.get();
+}
+
+TEST_F(torch_backend, other_threads_leave_alone_the_streams_that_may_begin_to_capture) {
+  const CUDAStream stream = side_stream();
+  std::vector<tensor> older;
+  older.push_back(filled(mib, stream));
+  older.push_back(filled(mib));
+  api::recordStream(older.back(), stream);
+  announce_graph();
+  const std::uint64_t questions = sim::call_count("cuStreamGetId");
+  std::thread{[&] { older.clear(); }}.join();
+  EXPECT_EQ(sim::call_count("cuStreamGetId"), questions);
+  std::thread{[] {
+    const CUDAStream own = side_stream();
+    for (int step = 0; step < 3; ++step) EXPECT_NO_THROW(filled(700 * mib, own));
+  }}.join();
+  api::endAllocateToPool(0, graph_pool);
+  EXPECT_EQ(live_in_pool(), 0U);
+}
+
+TEST_F(torch_backend, an_older_tensor_that_autograds_thread_frees_stays_with_the_graph) {
+  const CUDAStream stream = side_stream();
+  tensor saved = filled(64 * mib, stream);
+  const graph step{stream, [&] {
+                     write(stream, saved, 64 * mib);
+                     std::thread{[&] { saved.clear(); }}.join();
+                   }};
+  step.replay(main_stream());
+  filled(64 * mib, stream);
+}
+
+TEST_F(torch_backend, a_tensor_shared_with_a_stream_that_now_captures_is_not_lost) {
+  const owned_stream owner = make_stream();
+  const owned_stream user = make_stream();
+  const CUDAStream capturing = c10::cuda::getStreamFromExternal(user.get(), 0);
+  tensor shared = filled(mib, c10::cuda::getStreamFromExternal(owner.get(), 0));
+  api::recordStream(shared, capturing);
+  const graph step{capturing, [&] { shared.clear(); }};
+  api::emptyCache();
+  EXPECT_EQ(live_in_pool(), 0U);
+}
+
+TEST_F(torch_backend, a_recorded_external_stream_may_die_during_another_threads_capture) {
+  owned_stream user = make_stream();
+  tensor shared = filled(mib);
+  api::recordStream(shared, c10::cuda::getStreamFromExternal(user.get(), 0));
+  const graph step{side_stream(), [&] {
+                     std::thread{[&] { shared.clear(); }}.join();
+                     user.reset();
+                   }};
+  EXPECT_EQ(live_in_pool(), 0U);
+}
+
 TEST_F(torch_backend, graphs_take_their_memory_from_millpond_under_any_tuning) {
   c10::CachingAllocator::setAllocatorSettings(
       "expandable_segments:True,max_split_size_mb:32,garbage_collection_threshold:0.5");
@@ -298,6 +368,21 @@ TEST_F(torch_backend, an_error_handler_may_release_a_pool_during_empty_cache) {
   api::emptyCache();
   set_error_handler(before);
   EXPECT_TRUE(was_called);
+}
+
+// As one that waits for the GIL does, and PyTorch enters a pool without giving that up.
+TEST_F(torch_backend, an_error_handler_may_wait_for_a_thread_that_enters_a_pool) {
+  filled(100 * mib);
+  std::future<void> entered;
+  const error_handler before = set_error_handler([&](const error_report&) {
+    if (entered.valid()) return;
+    entered = std::async(std::launch::async, [] { const use_mem_pool diverted{user_pool}; });
+    EXPECT_EQ(entered.wait_for(patience), std::future_status::ready);
+  });
+  sim::inject_fault("cuMemRelease", CUDA_ERROR_UNKNOWN);
+  api::emptyCache();
+  set_error_handler(before);
+  EXPECT_TRUE(entered.valid());
 }
 
 }  // namespace

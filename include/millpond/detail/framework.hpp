@@ -3,6 +3,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -36,6 +37,9 @@ struct MILLPOND_EXPORT pool_access {
 
 /// Waits for all work on the device, which ruins every capture on it.
 MILLPOND_EXPORT void synchronize_device(device_id device);
+
+/// For a `body` that takes a lock: the error handler hears of this thread's faults only after it.
+MILLPOND_EXPORT void with_faults_deferred(const std::function<void()>& body);
 
 /// Works for mapped pages without peer access too. The stream is one of the current device.
 MILLPOND_EXPORT void copy_between_devices(void* target, device_id target_device, const void* source,

@@ -3,8 +3,10 @@
 #include <array>
 #include <atomic>
 #include <bitset>
+#include <map>
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <unordered_map>
 
 #include <c10/core/impl/GPUTrace.h>
@@ -60,16 +62,14 @@ class backend final : public forwarding_allocator {
                           std::shared_ptr<api::CUDAAllocator> source) override {
     pools_.retain(device, pool, std::move(source));
   }
-  void beginAllocateToPool(DeviceIndex device, MempoolId_t pool,
-                           private_pools::filter accepts) override {
-    pools_.begin(device, pool, std::move(accepts));
-  }
-  void endAllocateToPool(DeviceIndex device, MempoolId_t pool) override {
-    pools_.end(device, pool);
-  }
   void releasePool(DeviceIndex device, MempoolId_t pool) override {
     if (!detail::is_shut_down()) native_.releasePool(device, pool);
   }
+
+  // captures.cpp
+  void beginAllocateToPool(DeviceIndex device, MempoolId_t pool,
+                           private_pools::filter accepts) override;
+  void endAllocateToPool(DeviceIndex device, MempoolId_t pool) override;
 
   // reports.cpp
   api::DeviceStats getDeviceStats(DeviceIndex device) override;
@@ -107,6 +107,11 @@ class backend final : public forwarding_allocator {
     context made_at;
     /// Streams from `record_stream` that no pool could be told of yet.
     std::vector<c10::cuda::CUDAStream> other_users;
+    /// Whether `record_stream` has named any other stream, and an external one.
+    bool is_shared = false;
+    bool has_external_user = false;
+    /// `captures_begun_` when it was made.
+    std::uint64_t captures_before = 0;
   };
 
   struct device_state {
@@ -150,6 +155,12 @@ class backend final : public forwarding_allocator {
   void give_back_stranded(DeviceIndex device, std::uint64_t id, cudaStream_t stream);
   std::optional<block> look_up(const void* pointer);
 
+  // captures.cpp
+  /// Takes the block if its free must wait for the end of a capture.
+  bool postpone(block& freed);
+  void give_back_postponed();
+  void await_frees() const;
+
   // devices.cpp
   any_resource<> resource_of(DeviceIndex device);
   void start(DeviceIndex device);
@@ -177,7 +188,16 @@ class backend final : public forwarding_allocator {
   private_pools pools_;
   history history_;
 
+  /// A free counts itself and then reads the flag; a capture sets the flag and then reads the
+  /// count.
+  std::atomic<unsigned> frees_under_way_{0};
+  std::atomic<bool> has_captures_{false};
+
   std::mutex mutex_;
+  /// Those of PyTorch's graphs, from just before they begin until just after they end.
+  std::map<std::pair<DeviceIndex, MempoolId_t>, std::thread::id> captures_;
+  std::uint64_t captures_begun_ = 0;
+  std::vector<block> postponed_;
   ska::flat_hash_map<const void*, block> blocks_;
   std::array<device_state, most_devices> devices_;
   std::vector<api::OutOfMemoryObserver> observers_;

@@ -70,6 +70,7 @@ void* backend::allocate_block(DeviceIndex device, size_t bytes, cudaStream_t str
   {
     const std::lock_guard lock{mutex_};
     devices_[device].counts.add(made.size(), bytes);
+    made.captures_before = captures_begun_;
     blocks_.emplace(pointer, std::move(made));
   }
   if (!copy) return pointer;
@@ -113,6 +114,7 @@ lease backend::take(DeviceIndex device, size_t bytes, cudaStream_t stream, bool 
     for (const std::string& name : c10::FreeCudaMemoryCallbacksRegistry()->Keys()) {
       c10::FreeCudaMemoryCallbacksRegistry()->Create(name)->Execute();
     }
+    give_back_postponed();
     // Another library may be capturing, unknown to the private pools.
     if (detail::id_of_stream(device_id{device}, stream)) release_idle(device, out_of_reach);
     const std::lock_guard lock{mutex_};
@@ -152,11 +154,16 @@ void backend::raw_delete(void* pointer) {
 }
 
 void backend::give_back(block& freed) {
-  if (!freed.external_id && freed.other_users.empty()) [[likely]] {
+  // The default stream never captures.
+  if (freed.stream == nullptr && !freed.is_shared) [[likely]] {
     return freed.give_back(freed.stream);
   }
+  ++frees_under_way_;
+  const auto finish = c10::make_scope_exit([this] { --frees_under_way_; });
   try {
+    if (has_captures_ && postpone(freed)) return;
     if (freed.external_id) return strand(freed);
+    if (freed.other_users.empty()) return freed.give_back(freed.stream);
     const detail::placement owner = place(freed.device, freed.stream);
     for (const c10::cuda::CUDAStream& user : freed.other_users) {
       owner.wait_for(place(user.device_index(), user.stream()));
@@ -208,6 +215,8 @@ void backend::recordStream(const c10::DataPtr& data, c10::cuda::CUDAStream strea
   block& used = found->second;
   const bool is_local = stream.device_index() == used.device;
   if (is_local && handle == used.stream) return;
+  used.is_shared = true;
+  used.has_external_user |= is_external_stream(stream, handle);
   // To a pool, the null handle means the default stream of its own device.
   const bool is_ambiguous = !is_local && handle == nullptr;
   // A pool needs the stream until it has the block back, which for a stranded one is much later.

@@ -203,10 +203,14 @@ void private_pools::put_back(std::vector<lease> segments) {
 }
 
 bool private_pools::unless_capturing(DeviceIndex device, const std::function<void()>& body) {
-  const std::lock_guard beginning{beginning_};
-  if (may_capture(device)) return false;
-  body();
-  return true;
+  bool is_clear = false;
+  // The error handler may need the GIL, whose holder may be waiting for the lock.
+  detail::with_faults_deferred([&] {
+    const std::lock_guard beginning{beginning_};
+    is_clear = !may_capture(device);
+    if (is_clear) body();
+  });
+  return is_clear;
 }
 
 }  // namespace millpond::torch

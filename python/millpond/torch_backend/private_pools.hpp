@@ -70,7 +70,7 @@ class private_pools {
 
   std::atomic<bool> may_have_waiting_blocks_{false};
 
-  /// Recursive, since a trim can run the error handler.
+  /// Recursive, since a trim can call the upstream of a caching pool that has ended.
   std::recursive_mutex beginning_;
 
   std::mutex making_;
