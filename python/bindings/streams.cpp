@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string_view>
 
+#include <millpond/detail/framework.hpp>
 #include <millpond/stream.hpp>
 
 #include "arguments.hpp"
@@ -80,6 +81,10 @@ nb::object own_stream(stream_handle handle) {
   return found != own_streams().end() ? nb::find(*found->second) : nb::object{};
 }
 
+std::optional<std::uint64_t> id_of(stream_ref stream, device_id device) {
+  return without_gil([&] { return detail::id_of_stream(device, stream); });
+}
+
 }  // namespace
 
 stream_ref to_stream(nb::handle stream) {
@@ -102,7 +107,11 @@ kept_stream::kept_stream(nb::handle given, stream_ref handle, device_id device)
                  device.value());
   }
   owned_ = !owner.is_none();
-  if (owned_) object_ = std::move(owner);
+  if (owned_) {
+    object_ = std::move(owner);
+  } else {
+    id_ = id_of(handle, device);
+  }
 }
 
 std::optional<stream_ref> kept_stream::reach(device_id device) const {
@@ -111,10 +120,17 @@ std::optional<stream_ref> kept_stream::reach(device_id device) const {
   if (owned_) return handle_;
   const nb::object is_current = package_name("millpond._foreign", "is_current");
   const nb::object alive = call(is_current, object_, address_of(handle_.get()), device.value());
-  return alive.is(Py_True) ? std::optional{handle_} : std::nullopt;
+  if (!alive.is(Py_True)) return std::nullopt;
+  // The handle may have passed to a newer stream. One that captures has no id to tell.
+  const std::optional<std::uint64_t> id = id_of(handle_, device);
+  return !id || id == id_ ? std::optional{handle_} : std::nullopt;
 }
 
 void bind_streams(nb::module_& module) {
+  module.def(
+      "_is_capturing",
+      [](nb::handle stream) { return !id_of(to_stream(stream), to_device(nb::none())); },
+      "stream"_a.none());
   nb::class_<stream_object>(module, "Stream", nb::is_final(), "Owns a non-blocking CUDA stream.")
       .def(nb::init<nb::handle>(), "device"_a = nb::none())
       .def_prop_ro("handle", [](const stream_object& self) { return address_of(self->get()); })

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include <millpond/device.hpp>
 #include <millpond/stream_ref.hpp>
@@ -38,6 +39,8 @@ class kept_stream {
   bool owned_ = true;
   /// Set for the per-thread stream.
   std::uint64_t thread_ = 0;
+  /// Of a stream that isn't owned, unless it was capturing.
+  std::optional<std::uint64_t> id_;
 };
 
 }  // namespace millpond::python

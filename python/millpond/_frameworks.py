@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import millpond
+from millpond import _core
 
 _Result = TypeVar("_Result")
 
@@ -72,15 +73,20 @@ def _make_error(framework_type: type, args: tuple[Any, ...], fields: dict[str, A
 
 
 def retry(
-    allocate: Callable[[], _Result], error_type: type[Exception] | None = None, **fields: object
+    allocate: Callable[[], _Result],
+    stream: object,
+    error_type: type[Exception] | None = None,
+    **fields: object,
 ) -> _Result:
-    """Tries a failed request again, once garbage and the frameworks' idle memory are gone.
+    """Tries a request on `stream` again, once garbage and the frameworks' idle memory are gone.
 
     A second failure is also an `error_type`, with that type's `fields`.
     """
     gc.collect()
-    for release in list(releasers.values()):
-        release()
+    # They wait for the device, which would ruin the capture.
+    if not _core._is_capturing(stream):
+        for release in list(releasers.values()):
+            release()
     try:
         return allocate()
     except millpond.OutOfMemoryError as error:

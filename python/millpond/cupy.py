@@ -66,7 +66,7 @@ def _device_allocator() -> Callable[[int], Any]:
             buffer = make_buffer(size, stream=stream, device=device)
         except millpond.OutOfMemoryError:
             request = functools.partial(make_buffer, size, stream=stream, device=device)
-            buffer = _frameworks.retry(request, cuda.memory.OutOfMemoryError)
+            buffer = _frameworks.retry(request, stream, cuda.memory.OutOfMemoryError)
         return make_pointer(make_memory(buffer.pointer, size, buffer, device), 0)
 
     return allocate
@@ -101,6 +101,7 @@ def _pinned_allocator() -> Callable[[int], Any]:
             # On this error CuPy copies from pageable memory instead.
             buffer = _frameworks.retry(
                 functools.partial(request, size),
+                cuda.get_current_stream(),
                 cuda.runtime.CUDARuntimeError,
                 status=_CUDA_ERROR_MEMORY_ALLOCATION,
             )

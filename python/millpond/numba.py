@@ -145,6 +145,7 @@ class _Manager:
         except millpond.OutOfMemoryError as error:
             block = _frameworks.retry(
                 functools.partial(blocks.allocate, size),
+                None,
                 _driver().CudaAPIError,
                 code=_CUDA_ERROR_OUT_OF_MEMORY,
                 msg=str(error),

@@ -51,7 +51,7 @@ def _rmm_resource(device: int) -> Any:
         try:
             return request(size, stream)
         except millpond.OutOfMemoryError:
-            return _frameworks.retry(functools.partial(request, size, stream))
+            return _frameworks.retry(functools.partial(request, size, stream), stream)
 
     def deallocate(pointer: int, size: int, stream: Any) -> None:
         if pointer:

@@ -2,10 +2,12 @@
 
 import ctypes
 import gc
+import sys
 import threading
 import time
 import weakref
 from pathlib import Path
+from types import SimpleNamespace
 
 import millpond
 import pytest
@@ -223,6 +225,28 @@ def test_foreign_stream_may_be_destroyed_with_work_pending(spell, native, pool):
     rival = millpond.Buffer(MIB, resource=pool)
     native.touch(1, rival.pointer, MIB)
     assert (rival.pointer, native.violation_count()) == (pointer, 0)
+
+
+def test_foreign_stream_is_not_mistaken_for_the_next_with_its_handle(native, pool, monkeypatch):
+    native.set_lag(1000)
+    old = native.make_stream()
+    current = ExternalStream(native.handle_of(old))
+    cuda = SimpleNamespace(get_current_stream=lambda device: current)
+    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cuda))
+    millpond.Buffer(MIB, stream=current, resource=pool)
+    assert native.call_count(b"cuMemFreeHost") == 0
+
+    buffer = millpond.Buffer(MIB, stream=current, resource=pool)
+    native.touch(current.ptr, buffer.pointer, MIB)
+    native.destroy_stream(old)
+    new = native.make_stream()
+    assert native.handle_of(new) == current.ptr
+    del buffer
+    rival = millpond.Buffer(MIB, stream=current, resource=pool)
+    native.touch(current.ptr, rival.pointer, MIB)
+    del rival
+    native.destroy_stream(new)
+    assert native.violation_count() == 0
 
 
 def test_collector_does_not_finalise_the_stream_first(native, pool):

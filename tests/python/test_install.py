@@ -1,5 +1,6 @@
 """`install` and the allocators, on the simulator, under stand-ins for the frameworks."""
 
+import ctypes
 import gc
 import importlib.util
 import os
@@ -154,6 +155,33 @@ def test_numbas_frees_wait_for_the_device_in_batches():
         manager.get_ipc_handle(manager.memalloc(48 * MIB))
     with pytest.raises(RuntimeError, match=r"cuda\.close"):
         Context().memory_manager.memalloc(1)
+
+
+def begin_capture(stream):
+    simulator = ctypes.CDLL(f"{millpond.get_library_dir()}/libmillpond_simulator.so")
+    begin = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)()
+    simulator.cuGetProcAddress_v2(
+        b"cuStreamBeginCapture", ctypes.byref(begin), 12000, ctypes.c_uint64(0), None
+    )
+    assert begin(stream.handle, 0) == 0
+
+
+@simulated
+def test_out_of_memory_in_a_capture_does_not_wait_for_the_device():
+    millpond.install(limit="64MiB")
+    import cupy
+    import rmm
+    from numba.cuda.cudadrv.driver import Context
+
+    context = Context()
+    context.memory_manager.memalloc(MIB)
+    cupy.state.stream = millpond.Stream()
+    begin_capture(cupy.state.stream)
+    with pytest.raises(MemoryError):
+        cupy.state.allocator(128 * MIB)
+    with pytest.raises(MemoryError):
+        rmm.mr.resources[0].allocate(128 * MIB, cupy.state.stream)
+    assert context.waits == 0
 
 
 @simulated
