@@ -286,6 +286,8 @@ void recorder::take(event row) {
   row.time = latest_ = std::max(row.time, latest_ + steady_clock::duration{1});
   saw_failure_ |= row.what == action::failure;
   flight_ ? flight_->add(row) : rows_.add(row);
+  // At once, since other threads' events may push it out of the window before any order comes.
+  if (flight_ && row.what == action::failure) flight_->write_to(rows_);
 }
 
 }  // namespace millpond::tracing

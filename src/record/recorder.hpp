@@ -46,8 +46,8 @@ class recorder {
       return pointer;
     } catch (const std::bad_alloc&) {
       note(action::failure, nullptr, bytes, named, site, origin());
-      // The program may be about to abort.
-      flush();
+      // The program may be about to abort. A flush could move a flight recorder past the row.
+      finish(action::end);
       throw;
     }
   }

@@ -225,6 +225,17 @@ TEST_F(recording, flight_recorder_ends_with_the_latest_failure_and_stays_short) 
   }
 }
 
+TEST_F(recording, flight_recorder_keeps_a_failure_that_other_threads_would_push_out) {
+  host_recorder recorded{numbered_blocks{}, file, {.flight_events = 4}};
+  const std::jthread other{[&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) cycle(recorded, 1);
+  }};
+  for (int round = 0; round < 50; ++round) {
+    EXPECT_TRUE(fails(recorded));
+    ASSERT_THAT(text_of(file), HasSubstr("allocate failure")) << round;
+  }
+}
+
 TEST_F(recording, flight_recorder_that_saw_no_failure_writes_at_its_end) {
   {
     host_recorder recorded{numbered_blocks{}, file, {.flight_events = 2}};
