@@ -72,7 +72,7 @@ void* checker::adopt(const block_request& request, void* base, std::size_t offse
       fences_.poll();
       const std::optional<open_stream> on = stream ? open(stream->get()) : own_;
       block->skips_quarantine = !on;
-      if (on) quarantine_.tidy(*on);
+      if (on) quarantine_.tidy(own_);
       if (on && checks_ != nullptr) {
         checks_->prepare(*block, *on);
         if (!stream) written = block->fences.front()->event;
@@ -132,6 +132,8 @@ void checker::retire(const shared_block& block, CUstream stream) {
     }
     if (names_ != nullptr) names_->remove(*block);
     if (!block->skips_quarantine) {
+      // Blocks whose users have all finished mustn't come to wait for this stream's work.
+      quarantine_.tidy(own_);
       quarantine_.admit(block, *on);
       admitted = true;
       quarantine_.tidy(*on);

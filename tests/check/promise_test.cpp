@@ -52,6 +52,28 @@ TEST_F(checked_pool, no_stream_waits_for_a_busy_one_while_there_is_memory) {
   EXPECT_EQ(cu().stream_query(second()), CUDA_SUCCESS);
 }
 
+TEST_F(checked_pool, a_block_whose_users_have_finished_is_not_put_behind_a_busy_stream) {
+  for (const bool frees : {false, true}) {
+    device_pool pool = pool_with("check:on,quarantine:1MiB");
+    const owned_stream busy = make_stream();
+    const block small = take(pool, busy, kib);
+    const block shared = take(pool, first(), 40 * mib);
+    {
+      const sim::gate reading{second()};
+      wait_for_stream(second(), first());
+      pool.use_on(shared.pointer, second());
+      read(second(), shared);
+      pool.deallocate(first(), shared.pointer, shared.bytes);
+    }
+    synchronize();
+
+    const sim::gate gate{busy.get()};
+    frees ? give_back(pool, busy, small) : static_cast<void>(take(pool, busy, kib));
+    cycle(pool, first(), 40 * mib);
+    EXPECT_EQ(cu().stream_query(first()), CUDA_SUCCESS) << frees;
+  }
+}
+
 TEST_F(checked_pool, a_full_device_empties_the_quarantine_of_another_pool) {
   leave_on_device(64 * mib);
   device_pool hoarder = pool_with();
