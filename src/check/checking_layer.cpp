@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <utility>
 #include <vector>
 
 #include "driver/device.hpp"
@@ -54,6 +55,17 @@ std::vector<std::shared_ptr<checker>> all_checkers() {
   return the_checkers().members;
 }
 
+// Those whose quarantines could make up for the lack, `own` first.
+std::vector<std::shared_ptr<checker>> donors(const std::shared_ptr<checker>& own,
+                                             const out_of_memory& error) {
+  std::vector<std::shared_ptr<checker>> found{own};
+  if (error.reason() == out_of_memory_reason::limit) return found;
+  for (const auto& other : all_checkers()) {
+    if (other != own && other->device() == own->device()) found.push_back(other);
+  }
+  return found;
+}
+
 }  // namespace
 
 checking_layer::checking_layer(std::unique_ptr<pool_layer> below, const open_pool& home,
@@ -78,17 +90,23 @@ checking_layer::~checking_layer() {
 template <class Request>
 auto checking_layer::with_room(std::optional<stream_ref> stream, std::size_t bytes,
                                Request request) {
-  checker::figures before = checker_->count();
-  for (std::size_t rounds = before.quarantined_blocks + spare_rounds;; --rounds) {
+  // Unknown at the first refusal, which is therefore always tried again.
+  std::optional<std::uint64_t> releases_before;
+  std::size_t most_rounds = spare_rounds;
+  for (std::size_t round = 0;; ++round) {
     try {
       return request();
     } catch (const out_of_memory& error) {
-      if (rounds == 0) throw;
-      const bool others_gave = make_room(stream, bytes, error);
-      const checker::figures after = checker_->count();
-      // Another thread may have been the one to empty the quarantine.
-      if (!others_gave && after.releases == before.releases) throw;
-      before = after;
+      if (round == most_rounds) throw;
+      make_room(stream, bytes, error);
+      std::uint64_t releases = 0;
+      for (const auto& each : donors(checker_, error)) {
+        const checker::figures now = each->count();
+        releases += now.releases;
+        if (round == 0) most_rounds += now.quarantined_blocks;
+      }
+      // Another thread may have been the one to empty a quarantine.
+      if (std::exchange(releases_before, releases) == releases) throw;
     }
   }
 }
@@ -117,27 +135,20 @@ void* checking_layer::allocate(const block_request& request) {
   return checker_->adopt(request, base, offset);
 }
 
-// Returns whether another pool's quarantine gave anything.
-bool checking_layer::make_room(std::optional<stream_ref> stream, std::size_t bytes,
+void checking_layer::make_room(std::optional<stream_ref> stream, std::size_t bytes,
                                const out_of_memory& error) {
-  const checker::figures before = checker_->count();
   const std::size_t capacity =
       std::min(error.figures().limit.value_or(unlimited), driver::total_bytes(checker_->device()));
-  if (bytes > surplus(capacity, before.live_bytes)) return false;
+  if (bytes > surplus(capacity, checker_->count().live_bytes)) return;
 
   // A wait might never end, so it comes last.
   for (const bool may_wait : {false, true}) {
-    checker_->make_room(stream, may_wait);
-    if (checker_->count().releases != before.releases) return false;
-    if (error.reason() == out_of_memory_reason::limit) continue;
-    for (const auto& other : all_checkers()) {
-      if (other == checker_ || other->device() != checker_->device()) continue;
-      const std::uint64_t releases = other->count().releases;
-      other->make_room(std::nullopt, may_wait);
-      if (other->count().releases != releases) return true;
+    for (const auto& each : donors(checker_, error)) {
+      const std::uint64_t releases = each->count().releases;
+      each->make_room(each == checker_ ? stream : std::nullopt, may_wait);
+      if (each->count().releases != releases) return;
     }
   }
-  return false;
 }
 
 void checking_layer::deallocate(stream_ref stream, void* pointer, std::size_t bytes,

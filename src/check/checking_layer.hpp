@@ -29,7 +29,7 @@ class checking_layer final : public outer_layer {
   /// Runs a request of the core for `bytes` more, again while a quarantine has anything to give.
   template <class Request>
   auto with_room(std::optional<stream_ref> stream, std::size_t bytes, Request request);
-  bool make_room(std::optional<stream_ref> stream, std::size_t bytes, const out_of_memory& error);
+  void make_room(std::optional<stream_ref> stream, std::size_t bytes, const out_of_memory& error);
 
   std::shared_ptr<checker> checker_;
   call_sites sites_;

@@ -83,6 +83,29 @@ TEST_F(checked_pool, a_full_device_empties_the_quarantine_of_another_pool) {
   EXPECT_TRUE(fits(pool, second(), 40 * mib));
 }
 
+TEST_F(checked_pool, a_request_waits_for_any_number_of_another_pools_quarantined_blocks) {
+  leave_on_device(64 * mib);
+  device_pool hoarder = pool_with();
+  device_pool pool = pool_with();
+  sim::set_stream_lag(first(), until_awaited);
+  cycle(hoarder, first(), 256 * kib, 200);
+  EXPECT_TRUE(fits(pool, second(), 50 * mib));
+}
+
+TEST_F(checked_pool, a_request_tries_again_after_another_thread_emptied_another_pools_quarantine) {
+  leave_on_device(64 * mib);
+  device_pool hoarder = pool_with();
+  device_pool pool = pool_with();
+  cycle(hoarder, first(), 40 * mib);
+  // The request asks this once the core has refused it.
+  paused_call paused{"cuDeviceTotalMem"};
+  auto request = std::async(std::launch::async, [&] { return fits(pool, second(), 40 * mib); });
+  EXPECT_TRUE(eventually([&] { return paused.reached(); }));
+  hoarder.trim();
+  paused.resume();
+  EXPECT_TRUE(request.get());
+}
+
 TEST_F(checked_pool, reserve_empties_the_quarantine_of_another_pool_too) {
   leave_on_device(64 * mib);
   device_pool hoarder = pool_with();
