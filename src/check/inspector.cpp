@@ -1,8 +1,8 @@
 #include "check/inspector.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
+#include <vector>
 
 #include <millpond/pinned_pool.hpp>
 
@@ -22,6 +22,9 @@ constexpr unsigned guard_patterns = 13;
 // A stream can lag far behind the host. Past this backlog, only the start of a block is read.
 constexpr std::size_t most_backlog_bytes = 256 * mib;
 constexpr std::size_t sample_bytes = 4 * kib;
+// A pinned pool that is asked for a large block may unpin its idle ones, and so wait for the
+// device.
+constexpr std::size_t most_part_bytes = 512 * kib;
 
 // Never destroyed: unpinning can wait for the device, which the end of a pool must not.
 pinned_pool& staging() {
@@ -36,14 +39,15 @@ void fill(std::uintptr_t start, std::uintptr_t end, std::uint16_t pattern, open_
 struct part {
   std::uintptr_t address = 0;
   std::size_t bytes = 0;
+  unsigned char* copy = nullptr;
 };
 
 struct damage {
-  void find(part where, const unsigned char* copy, std::uint16_t pattern) noexcept {
+  void find(part where, std::uint16_t pattern) noexcept {
+    const unsigned char* const copy = where.copy;
     const auto is_intact = [&](std::size_t index) {
       return copy[index] == ((where.address + index) % 2 == 0 ? pattern & 0xff : pattern >> 8);
     };
-    if (where.bytes == 0) return;
     if (is_intact(0) && is_intact(1) && std::memcmp(copy, copy + 2, where.bytes - 2) == 0) return;
     for (std::size_t index = 0; index < where.bytes; ++index) {
       if (!is_intact(index) && bytes++ == 0) first = where.address + index;
@@ -57,12 +61,9 @@ struct damage {
 }  // namespace
 
 struct inspector::reading {
-  [[nodiscard]] std::size_t bytes() const noexcept { return parts[0].bytes + parts[1].bytes; }
-
-  void judge(const unsigned char* copy) const noexcept {
+  void judge() const noexcept {
     damage found;
-    found.find(parts[0], copy, pattern);
-    found.find(parts[1], copy + parts[0].bytes, pattern);
+    for (const part& each : parts) found.find(each, pattern);
     if (found.bytes == 0) return;
     const bool is_overrun = kind == error_kind::overrun;
     if (is_overrun && std::exchange(block->overrun_reported, true)) return;
@@ -79,10 +80,14 @@ struct inspector::reading {
     }
   }
 
+  void free_copies(open_stream on) const noexcept {
+    for (const part& each : parts) staging().deallocate(on.handle, each.copy, each.bytes);
+  }
+
   shared_block block;
   error_kind kind;
   std::uint16_t pattern;
-  std::array<part, 2> parts;
+  std::vector<part> parts;
 };
 
 inspector::inspector(fence_queues& fences, open_stream own) : fences_{fences}, own_{own} {
@@ -111,41 +116,42 @@ void inspector::poison(guarded_block& block, open_stream on) {
 
 void inspector::check_guards(const shared_block& block, open_stream on) noexcept {
   if (block->guard_pattern == 0) return;
-  const part before{block->front(), guard_bytes};
-  const part after{block->end(), block->back() - block->end()};
-  read({block, error_kind::overrun, block->guard_pattern, {before, after}}, on);
+  read(block, error_kind::overrun, block->guard_pattern,
+       {{block->front(), block->address}, {block->end(), block->back()}}, on);
 }
 
 void inspector::check_poison(const shared_block& block, open_stream on) noexcept {
   if (!block->is_poisoned) return;
-  part whole{block->front(), block->back() - block->front()};
+  std::size_t bytes = block->back() - block->front();
   if (backlog_bytes_ > most_backlog_bytes) {
-    whole.bytes = std::min(whole.bytes, guard_bytes + sample_bytes);
+    bytes = std::min(bytes, guard_bytes + sample_bytes);
   }
-  read({block, error_kind::write_after_free, freed_pattern, {whole, part{}}}, on);
+  read(block, error_kind::write_after_free, freed_pattern,
+       {{block->front(), block->front() + bytes}}, on);
 }
 
-void inspector::read(reading wanted, open_stream on) noexcept {
-  const std::size_t bytes = wanted.bytes();
-  const void* const pointer = wanted.block->pointer();
-  unsigned char* copy = nullptr;
+void inspector::read(const shared_block& block, error_kind kind, std::uint16_t pattern,
+                     std::initializer_list<interval> areas, open_stream on) noexcept {
+  reading wanted{block, kind, pattern, {}};
+  std::size_t bytes = 0;
   try {
-    copy = static_cast<unsigned char*>(staging().allocate(own_.handle, bytes));
-    std::size_t copied = 0;
-    for (const part& each : wanted.parts) {
-      driver::copy_async(copy + copied, reinterpret_cast<void*>(each.address), each.bytes,
-                         on.handle);
-      copied += each.bytes;
+    for (const auto [start, end] : areas) {
+      for (std::uintptr_t from = start; from < end; from += most_part_bytes) {
+        part& next = wanted.parts.emplace_back(part{from, std::min(end - from, most_part_bytes)});
+        next.copy = static_cast<unsigned char*>(staging().allocate(own_.handle, next.bytes));
+        driver::copy_async(next.copy, reinterpret_cast<void*>(from), next.bytes, on.handle);
+        bytes += next.bytes;
+      }
     }
-    fences_.record(on, [this, copy, done = std::move(wanted)](bool passed) {
-      if (passed) done.judge(copy);
-      backlog_bytes_ -= done.bytes();
-      staging().deallocate(own_.handle, copy, done.bytes());
+    fences_.record(on, [this, bytes, wanted](bool passed) {
+      if (passed) wanted.judge();
+      backlog_bytes_ -= bytes;
+      wanted.free_copies(own_);
     });
     backlog_bytes_ += bytes;
   } catch (...) {
-    report_current_exception(pointer);
-    staging().deallocate(on.handle, copy, bytes);
+    report_current_exception(block->pointer());
+    wanted.free_copies(on);
   }
 }
 

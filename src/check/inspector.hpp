@@ -2,6 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <initializer_list>
+
+#include <millpond/errors.hpp>
 
 #include "check/guarded_block.hpp"
 
@@ -26,8 +29,13 @@ class inspector {
 
  private:
   struct reading;
+  struct interval {
+    std::uintptr_t start;
+    std::uintptr_t end;
+  };
 
-  void read(reading wanted, open_stream on) noexcept;
+  void read(const shared_block& block, error_kind kind, std::uint16_t pattern,
+            std::initializer_list<interval> areas, open_stream on) noexcept;
 
   fence_queues& fences_;
   open_stream own_;

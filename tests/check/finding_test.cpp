@@ -97,6 +97,18 @@ TEST_F(checking, a_write_after_free_is_reported_when_the_block_leaves_the_quaran
               HasSubstr("write after free: 3 bytes changed from offset 777777 "));
 }
 
+TEST_F(checking, writes_far_apart_in_a_large_freed_block_give_one_report) {
+  device_pool pool = pool_with();
+  char* const used = get(pool, first(), 3 * mib);
+  pool.deallocate(first(), used, 3 * mib);
+  poke(first(), used + mib);
+  poke(first(), used + 3 * mib - 1);
+  synchronize();
+  pool.trim();
+  EXPECT_THAT(only_report(error_kind::write_after_free, used),
+              HasSubstr("2 bytes changed from offset 1048576"));
+}
+
 TEST_F(checking, an_overrun_by_a_second_stream_that_ends_after_the_free_is_reported) {
   device_pool pool = pool_with();
   char* const used = get(pool, first(), 100);

@@ -115,6 +115,15 @@ TEST_F(checked_pool, reserve_empties_the_quarantine_of_another_pool_too) {
   EXPECT_THROW(pool.reserve(80 * mib), out_of_memory);
 }
 
+// Unpinning can wait for the device.
+TEST_F(checked_pool, copies_of_ever_larger_blocks_unpin_nothing) {
+  device_pool pool = pool_with();
+  for (std::size_t bytes = 34 * mib; bytes < 64 * mib; bytes += 2 * mib) {
+    cycle(pool, second(), bytes);
+  }
+  EXPECT_EQ(sim::call_count("cuMemHostUnregister") + sim::call_count("cuMemFreeHost"), 0);
+}
+
 TEST_F(checked_pool, streams_may_be_destroyed_after_the_free_with_work_pending) {
   device_pool pool = pool_with("check:on,limit:64MiB");
   owned_stream freeing = make_stream();
