@@ -123,7 +123,7 @@ void inspector::check_guards(const shared_block& block, open_stream on) noexcept
 void inspector::check_poison(const shared_block& block, open_stream on) noexcept {
   if (!block->is_poisoned) return;
   std::size_t bytes = block->back() - block->front();
-  if (backlog_bytes_ > most_backlog_bytes) {
+  if (backlog_bytes_ + bytes > most_backlog_bytes) {
     bytes = std::min(bytes, guard_bytes + sample_bytes);
   }
   read(block, error_kind::write_after_free, freed_pattern,

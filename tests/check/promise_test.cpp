@@ -124,6 +124,14 @@ TEST_F(checked_pool, copies_of_ever_larger_blocks_unpin_nothing) {
   EXPECT_EQ(sim::call_count("cuMemHostUnregister") + sim::call_count("cuMemFreeHost"), 0);
 }
 
+TEST_F(checked_pool, the_copy_of_a_huge_block_keeps_to_the_bound_on_pinned_memory) {
+  device_pool pool = pool_with("check:on,quarantine:2GiB");
+  const std::size_t before = sim::pinned_memory().held_bytes;
+  cycle(pool, first(), 600 * mib);
+  pool.trim();
+  EXPECT_LT(sim::pinned_memory().held_bytes, before + 300 * mib);
+}
+
 TEST_F(checked_pool, streams_may_be_destroyed_after_the_free_with_work_pending) {
   device_pool pool = pool_with("check:on,limit:64MiB");
   owned_stream freeing = make_stream();
