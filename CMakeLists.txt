@@ -10,7 +10,7 @@ option(MILLPOND_BUILD_GPU_TESTS "With the tests and nvcc, build those that run k
 option(MILLPOND_BUILD_BENCH "Build the benchmark" OFF)
 option(MILLPOND_BUILD_PYTHON "Build the Python module, as pip does" OFF)
 option(MILLPOND_INSTALL "Make install rules" ${PROJECT_IS_TOP_LEVEL})
-option(MILLPOND_UNITY_BUILD "Compile the library as one translation unit" OFF)
+option(MILLPOND_UNITY_BUILD "Compile the library as one translation unit, not one a layer" OFF)
 option(MILLPOND_WERROR "Treat warnings as errors" OFF)
 set(MILLPOND_SANITIZE "" CACHE STRING "thread, or address (which includes undefined behaviour)")
 

@@ -12,6 +12,7 @@ add_library(millpond_bench_harness STATIC
   harness/churn.cpp harness/comparison.cpp harness/machine.cpp harness/pinned.cpp
   harness/runner.cpp harness/timing.cpp harness/traces.cpp)
 millpond_target_defaults(millpond_bench_harness)
+set_target_properties(millpond_bench_harness PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(millpond_bench_harness PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(millpond_bench_harness PUBLIC
   millpond_trace nlohmann_json::nlohmann_json CUDA::cudart Threads::Threads)

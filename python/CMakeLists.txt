@@ -34,8 +34,6 @@ millpond_target_defaults(_core)
 target_link_libraries(_core PRIVATE millpond::millpond)
 set_target_properties(_core PROPERTIES
   INSTALL_RPATH "$ORIGIN/lib" UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-# GCC takes an included source file for a header.
-target_compile_options(_core PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 
 install(TARGETS _core LIBRARY DESTINATION .)
 

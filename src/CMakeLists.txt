@@ -82,10 +82,16 @@ foreach(target millpond millpond_heap)
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endforeach()
 
-if(MILLPOND_UNITY_BUILD)
-  set_target_properties(millpond millpond_heap PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  # GCC takes an included source file for a header.
-  target_compile_options(millpond PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+# Most of a file's compile time is the standard headers, so each layer is one translation unit.
+set_target_properties(millpond millpond_heap PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+if(NOT MILLPOND_UNITY_BUILD)
+  set_target_properties(millpond PROPERTIES UNITY_BUILD_MODE GROUP)
+  get_target_property(sources millpond SOURCES)
+  list(FILTER sources INCLUDE REGEX "[.]cpp$")
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH layer)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${layer})
+  endforeach()
 endif()
 
 target_include_directories(millpond PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

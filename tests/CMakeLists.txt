@@ -1,7 +1,13 @@
 include(GoogleTest)
 
 # Test code is mostly assertions, which cost far more to optimise than to run.
-string(REPLACE "-O3" "-O1" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+string(REPLACE "-O3" "-O0" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
+string(REPLACE "-O3" "-O0" CMAKE_CUDA_FLAGS_RELEASE "${CMAKE_CUDA_FLAGS_RELEASE}")
+
+# One translation unit for each program instantiates GoogleTest's templates once, which halves the
+# compile time.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 # Holds main() and the precompiled header that every test program shares.
 add_library(millpond_test_main STATIC main.cpp)

@@ -18,7 +18,7 @@ namespace millpond::bench {
 namespace {
 
 constexpr int timed_copies = 3;
-constexpr int timed_passes = 5;
+constexpr int staging_passes = 5;
 
 std::shared_ptr<void> device_block(std::size_t bytes) {
   void* pointer = nullptr;
@@ -74,7 +74,7 @@ class staging_loop {
     std::vector<double> pass_ns;
     std::vector<double> step_ns;
     const auto start = clock::now();
-    for (int i = 0; i < timed_passes; ++i) {
+    for (int i = 0; i < staging_passes; ++i) {
       const std::vector<double> times = pass();
       pass_ns.push_back(mean(times));
       step_ns.insert(step_ns.end(), times.begin(), times.end());

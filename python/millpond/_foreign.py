@@ -64,7 +64,7 @@ def stream_owner(stream: object, handle: int, device: int) -> object:
 
 
 def is_current(stream: object, handle: int, device: int) -> bool:
-    """Whether a framework has this wrapper's stream in use, which shows that its handle is alive."""
+    """Whether a framework has this wrapper's stream in use, so that its handle is alive."""
     return not _is_integer(stream) and any(own == handle for own, _ in _current_streams(device))
 
 

@@ -10,7 +10,6 @@ millpond_add_test(adaptors_test LIBRARIES millpond_test_blocks SOURCES
   tracking_test.cpp)
 # Gives the functions in a stack trace their names.
 set_target_properties(adaptors_test PROPERTIES ENABLE_EXPORTS ON)
-set_target_properties(adaptors_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 add_library(millpond_test_installer OBJECT plug_in.cpp)
 millpond_target_defaults(millpond_test_installer)

@@ -9,5 +9,3 @@ millpond_add_test(conformance_test SOURCES instances.cpp LIBRARIES millpond_conf
 millpond_add_test(conformance_gpu_test SOURCES instances.cpp LIBRARIES millpond_conformance GPU)
 target_compile_definitions(conformance_test PRIVATE MILLPOND_SUITE=simulated)
 target_compile_definitions(conformance_gpu_test PRIVATE MILLPOND_SUITE=real)
-# clang-tidy checks a file once per command.
-set_target_properties(conformance_gpu_test PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -1,5 +1,4 @@
 millpond_add_test(buffer_test SOURCES buffer_test.cpp LIBRARIES millpond_test_blocks)
-target_compile_options(buffer_test PRIVATE -Og)
 
 if(NOT CUDAToolkit_FOUND OR CUDAToolkit_VERSION VERSION_LESS 13)
   message(STATUS "No CUDA toolkit 13.0 or later: the tests with Thrust are left out")
@@ -9,26 +8,18 @@ endif()
 millpond_add_test(thrust_test SOURCES thrust_test.cpp
   LIBRARIES millpond_test_blocks CUDA::cudart_static)
 target_include_directories(thrust_test SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS}/cccl)
-target_compile_options(thrust_test PRIVATE -Og)
 
 if(NOT MILLPOND_BUILD_GPU_TESTS OR NOT millpond_has_nvcc)
   return()
 endif()
 
-add_library(millpond_container_harness OBJECT ../gpu/harness.cpp)
-millpond_target_defaults(millpond_container_harness)
-target_include_directories(millpond_container_harness PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(millpond_container_harness PUBLIC
-  millpond millpond_test_kernels millpond_test_main millpond_test_support)
-target_precompile_headers(millpond_container_harness REUSE_FROM millpond_test_main)
-
 function(millpond_add_thrust_test name source)
-  millpond_add_test(${name} GPU SOURCES ${source} LIBRARIES millpond_container_harness ${ARGN})
+  millpond_add_test(${name} GPU SOURCES ${source} LIBRARIES millpond_gpu_harness ${ARGN})
   # One pass over Thrust instead of one for each architecture: the driver compiles the few kernels.
   set_target_properties(${name} PROPERTIES
     CUDA_ARCHITECTURES 75-virtual DISABLE_PRECOMPILE_HEADERS ON)
   # CMake before 3.25 can't ask nvcc for C++20.
-  target_compile_options(${name} PRIVATE -std=c++20 -Xcompiler=-O0)
+  target_compile_options(${name} PRIVATE -std=c++20)
 endfunction()
 
 millpond_add_thrust_test(container_gpu_test container_gpu_test.cu)

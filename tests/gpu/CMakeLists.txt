@@ -19,11 +19,16 @@ target_compile_features(millpond_test_kernels PRIVATE cuda_std_17)
 target_include_directories(millpond_test_kernels PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(millpond_test_kernels PUBLIC CUDA::cudart_static)
 
-millpond_add_test(gpu_test GPU LIBRARIES millpond_test_kernels millpond_test_soak SOURCES
+add_library(millpond_gpu_harness OBJECT harness.cpp)
+millpond_target_defaults(millpond_gpu_harness)
+target_link_libraries(millpond_gpu_harness PUBLIC
+  millpond millpond_test_kernels millpond_test_main millpond_test_support)
+target_precompile_headers(millpond_gpu_harness REUSE_FROM millpond_test_main)
+
+millpond_add_test(gpu_test GPU LIBRARIES millpond_gpu_harness millpond_test_soak SOURCES
   caching_pool_test.cpp
   capture_test.cpp
   context_test.cpp
-  harness.cpp
   memory_test.cpp
   page_move_test.cpp
   per_thread_source.cpp
@@ -32,4 +37,5 @@ millpond_add_test(gpu_test GPU LIBRARIES millpond_test_kernels millpond_test_soa
   soak_test.cpp
   stream_order_test.cpp)
 set_source_files_properties(per_thread_source.cpp PROPERTIES
-  COMPILE_DEFINITIONS CUDA_API_PER_THREAD_DEFAULT_STREAM SKIP_PRECOMPILE_HEADERS ON)
+  COMPILE_DEFINITIONS CUDA_API_PER_THREAD_DEFAULT_STREAM SKIP_PRECOMPILE_HEADERS ON
+  SKIP_UNITY_BUILD_INCLUSION ON)

@@ -9,7 +9,7 @@
 namespace millpond::gpu {
 namespace {
 
-constexpr std::size_t limit = 128 * mib;
+constexpr std::size_t capture_limit = 128 * mib;
 
 /// What `body` queues on the stream, ready to launch. Throws if the capture was ruined.
 class graph {
@@ -53,9 +53,9 @@ std::size_t held_bytes_after_trim(device_pool& pool) {
   return pool.usage().held_bytes;
 }
 
-using scenario = std::tuple<pool_backend, cudaStreamCaptureMode>;
+using capture_scenario = std::tuple<pool_backend, cudaStreamCaptureMode>;
 
-class gpu_capture : public gpu_test, public testing::WithParamInterface<scenario> {
+class gpu_capture : public gpu_test, public testing::WithParamInterface<capture_scenario> {
  protected:
   static pool_backend backend() { return std::get<pool_backend>(GetParam()); }
   static cudaStreamCaptureMode mode() { return std::get<cudaStreamCaptureMode>(GetParam()); }
@@ -112,7 +112,7 @@ TEST_P(gpu_capture, growth_on_another_thread_leaves_the_capture_valid) {
 
 TEST_P(gpu_capture, failure_and_death_of_another_pool_leave_the_capture_valid) {
   device_pool pool = make_pool(backend());
-  std::optional<device_pool> doomed = make_pool(backend(), limit);
+  std::optional<device_pool> doomed = make_pool(backend(), capture_limit);
   const owned_stream stream = make_stream();
   const owned_stream other = make_stream();
   use_a_block(*doomed, other, 64 * mib);
@@ -120,7 +120,7 @@ TEST_P(gpu_capture, failure_and_death_of_another_pool_leave_the_capture_valid) {
   const graph captured{stream, mode(), [&] {
                          use_a_block(pool, stream, mib);
                          use_a_block(*doomed, other, 96 * mib);
-                         EXPECT_THROW(std::ignore = doomed->allocate(other, 2 * limit),
+                         EXPECT_THROW(std::ignore = doomed->allocate(other, 2 * capture_limit),
                                       out_of_memory);
                          doomed.reset();
                        }};
@@ -145,7 +145,7 @@ TEST_P(gpu_capture, synchronous_calls_leave_the_capture_of_a_blocking_stream_val
 }
 
 TEST_P(gpu_capture, graph_memory_is_out_of_reach_until_the_graph_is_gone) {
-  device_pool pool = make_pool(backend(), limit);
+  device_pool pool = make_pool(backend(), capture_limit);
   const owned_stream stream = make_stream();
   make_old(pool, stream, 64 * kib);
   {
@@ -161,7 +161,7 @@ TEST_P(gpu_capture, graph_memory_is_out_of_reach_until_the_graph_is_gone) {
 }
 
 TEST_P(gpu_capture, outside_block_freed_in_a_capture_stays_with_the_graph) {
-  device_pool pool = make_pool(backend(), limit);
+  device_pool pool = make_pool(backend(), capture_limit);
   const owned_stream stream = make_stream();
   const block outside = allocate_written(pool, stream, 4 * mib);
   {
@@ -172,7 +172,7 @@ TEST_P(gpu_capture, outside_block_freed_in_a_capture_stays_with_the_graph) {
 }
 
 TEST_P(gpu_capture, captured_block_freed_outside_stays_with_the_graph) {
-  device_pool pool = make_pool(backend(), limit);
+  device_pool pool = make_pool(backend(), capture_limit);
   const owned_stream stream = make_stream();
   {
     block inside;
@@ -199,7 +199,7 @@ TEST_P(gpu_capture, abandoned_capture_gives_its_memory_back) {
 }
 
 TEST_P(gpu_capture, declared_stream_captures_under_an_announcement) {
-  device_pool pool = make_pool(backend(), limit);
+  device_pool pool = make_pool(backend(), capture_limit);
   const owned_stream stream = make_stream();
   const declaration declared = pool.declare_stream(stream);
   make_old(pool, stream, 64 * kib);
@@ -218,11 +218,11 @@ TEST_P(gpu_capture, graph_outlives_its_pool) {
 
   pool.reset();
 
-  device_pool successor = make_pool(backend(), limit);
+  device_pool successor = make_pool(backend(), capture_limit);
   expect_apart(successor, stream, captured, 4 * mib);
 }
 
-std::string scenario_name(const testing::TestParamInfo<scenario>& info) {
+std::string capture_scenario_name(const testing::TestParamInfo<capture_scenario>& info) {
   const auto [backend, mode] = info.param;
   const std::string name = to_string(backend);
   if (mode == cudaStreamCaptureModeGlobal) return name + "_global";
@@ -234,7 +234,7 @@ INSTANTIATE_TEST_SUITE_P(, gpu_capture,
                                           testing::Values(cudaStreamCaptureModeGlobal,
                                                           cudaStreamCaptureModeThreadLocal,
                                                           cudaStreamCaptureModeRelaxed)),
-                         scenario_name);
+                         capture_scenario_name);
 
 }  // namespace
 }  // namespace millpond::gpu

@@ -4,13 +4,13 @@ namespace millpond::gpu {
 namespace {
 
 constexpr std::size_t piece = 64 * mib;
-constexpr std::size_t limit = 17 * piece;
+constexpr std::size_t striped_limit = 17 * piece;
 // More than any hole and all that the limit leaves, less than the holes together.
 constexpr std::size_t wanted = 6 * piece;
 
 /// A nearly full pool in which every other block is about to be freed.
 struct striped_pool {
-  striped_pool(pool_backend backend, stream_ref stream) : pool{make_pool(backend, limit)} {
+  striped_pool(pool_backend backend, stream_ref stream) : pool{make_pool(backend, striped_limit)} {
     for (int pair = 0; pair < 8; ++pair) {
       doomed.push_back(allocate_written(pool, stream, piece));
       kept.push_back(allocate_written(pool, stream, piece));
@@ -40,7 +40,7 @@ TEST_F(gpu_page_move, another_stream_gets_the_holes_after_the_work_on_their_old_
   const block moved = allocate_written(striped.pool, rival, wanted);
   EXPECT_TRUE(held.is_closed()) << "The move waited on the host";
   EXPECT_GT(striped.pool.usage().pages_moved, 0U);
-  EXPECT_LE(striped.pool.usage().peak_held_bytes, limit);
+  EXPECT_LE(striped.pool.usage().peak_held_bytes, striped_limit);
 
   held.open_after(rival);
   check_and_free(striped.pool, rival, moved);

@@ -28,7 +28,6 @@ foreach(age oldest newest)
   if(TARGET millpond_cccl_${age})
     millpond_add_test(cccl_${age}_test SOURCES cccl_test.cpp
       LIBRARIES millpond_cccl_${age} CUDA::cudart_static PREFIX ${age}_)
-    target_compile_options(cccl_${age}_test PRIVATE -Og)
   endif()
 endforeach()
 
@@ -43,13 +42,11 @@ if(TARGET millpond_cccl_newest)
   # One pass over CUB instead of one for each architecture: the driver compiles the few kernels.
   set_target_properties(cccl_gpu_test PROPERTIES
     CUDA_ARCHITECTURES 75-virtual DISABLE_PRECOMPILE_HEADERS ON)
-  target_compile_options(cccl_gpu_test PRIVATE -Xcompiler=-O0)
 endif()
 
 millpond_fetch_peer(rmm_folder rmm)
 if(rmm_folder)
   millpond_import_rmm(${rmm_folder})
   millpond_add_test(rmm_test GPU SOURCES rmm_test.cpp LIBRARIES millpond_rmm CUDA::cudart_static)
-  target_compile_options(rmm_test PRIVATE -Og)
   set_target_properties(rmm_test PROPERTIES BUILD_RPATH "$ORIGIN/../lib")
 endif()

@@ -10,7 +10,6 @@ millpond_target_defaults(millpond_test_soak)
 target_include_directories(millpond_test_soak PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(millpond_test_soak PRIVATE
   millpond_test_support $<TARGET_NAME_IF_EXISTS:millpond>)
-set_target_properties(millpond_test_soak PROPERTIES UNITY_BUILD ON)
 
 millpond_add_test(model_test LIBRARIES millpond_test_blocks SOURCES
   model/client.cpp
@@ -49,15 +48,11 @@ millpond_add_test(pool_test LIBRARIES millpond_test_blocks millpond_test_soak SO
   view_test.cpp)
 set_source_files_properties(per_thread_source.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-# One translation unit instantiates GoogleTest's templates once, which halves the compile time.
-set_target_properties(model_test pool_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-
 # A program of its own, since it replaces operator new.
 millpond_add_test(cost_test SOURCES cost_meter.cpp cost_test.cpp
   LIBRARIES millpond_test_blocks millpond_trace)
 target_compile_definitions(cost_test PRIVATE
   MILLPOND_DEMO_TRACE="${PROJECT_SOURCE_DIR}/examples/traces/table_streams.csv")
-set_target_properties(cost_test PROPERTIES UNITY_BUILD ON)
 
 foreach(which first second)
   set(plug_in millpond_test_${which}_plug_in)

@@ -24,7 +24,7 @@ foreach(sanitizer thread address)
     COMMAND ${CMAKE_CTEST_COMMAND} --build-and-test ${PROJECT_SOURCE_DIR} ${folder}
       ${millpond_nested_build} --build-target model_test
       --build-options ${millpond_nested_options}
-        -DCMAKE_BUILD_TYPE=Sanitize "-DCMAKE_CXX_FLAGS_SANITIZE=-Og -g1"
+        -DCMAKE_BUILD_TYPE=Sanitize "-DCMAKE_CXX_FLAGS_SANITIZE=-O0 -g1"
         -DMILLPOND_SANITIZE=${sanitizer} -DMILLPOND_WERROR=${MILLPOND_WERROR}
         -DMILLPOND_BUILD_CLI=OFF -DMILLPOND_BUILD_GPU_TESTS=OFF -DMILLPOND_INSTALL=OFF)
   add_test(NAME ${name}.passes_the_model_test COMMAND ${launcher} ${folder}/bin/model_test)

@@ -31,7 +31,6 @@ target_link_options(simulated_runtime PRIVATE LINKER:--default-symver)
 set_target_properties(simulated_runtime PROPERTIES
   OUTPUT_NAME cudart SOVERSION 13 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-# One translation unit for the back end and one for its tests: PyTorch's headers are most of both.
 file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/python/millpond/torch_backend/*.cpp)
 add_library(torch_backend OBJECT ${sources})
 millpond_target_defaults(torch_backend)
@@ -39,15 +38,13 @@ target_include_directories(torch_backend SYSTEM PUBLIC ${torch}/include)
 target_compile_definitions(torch_backend PUBLIC
   MILLPOND_TORCH_VERSION=${MILLPOND_TEST_TORCH_VERSION})
 # PyTorch's assertions stay on.
-target_compile_options(torch_backend PRIVATE -O0 -UNDEBUG)
+target_compile_options(torch_backend PRIVATE -UNDEBUG)
 target_link_libraries(torch_backend PUBLIC millpond millpond_cuda_headers simulated_runtime
   ${torch}/lib/libc10_cuda.so ${torch}/lib/libc10.so)
 
 millpond_add_test(torch_test
   SOURCES device_test.cpp private_pool_test.cpp report_test.cpp stream_test.cpp
   LIBRARIES torch_backend millpond_test_support)
-target_compile_options(torch_test PRIVATE -Og)
 # The stand-in lacks the calls that no test reaches, and must win over LD_LIBRARY_PATH.
 target_link_options(torch_test PRIVATE
   LINKER:--allow-shlib-undefined,--no-as-needed,--disable-new-dtags)
-set_target_properties(torch_backend torch_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -1,4 +1,3 @@
 millpond_add_test(trace_test
   SOURCES fuzz_target.cpp fuzz_test.cpp log_forms_test.cpp script_test.cpp
   LIBRARIES millpond_trace)
-set_target_properties(trace_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
