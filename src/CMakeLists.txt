@@ -97,6 +97,8 @@ endif()
 target_include_directories(millpond PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(millpond SYSTEM PRIVATE ${millpond_nvtx_dir})
 target_compile_features(millpond PUBLIC cxx_std_17)
+# Saves a jump at each use of a thread-local variable.
+target_compile_options(millpond PRIVATE -fno-plt)
 target_link_libraries(millpond PRIVATE
   $<BUILD_INTERFACE:millpond_cuda_headers> Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(millpond PROPERTIES

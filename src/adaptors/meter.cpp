@@ -70,13 +70,18 @@ void meter::read_ledgers() noexcept {
     slots_read_ = slots_used();
     std::uint64_t versions = 0;
     bool whole = true;
-    for (std::size_t slot = 0; slot < slots_read_; ++slot) {
-      const std::uint64_t version = ledgers_[slot].version;
+    const auto read = [&](const column& each) {
+      const std::uint64_t version = each.version;
       versions += version;
       whole = whole && version % 2 == 0;
-      accounts_[slot].latest = {ledgers_[slot].allocated.load(), ledgers_[slot].freed.load()};
+      return each.sum.load();
+    };
+    for (std::size_t slot = 0; slot < slots_read_; ++slot) {
+      accounts_[slot].latest = {read(ledgers_[slot].allocated), read(ledgers_[slot].freed)};
     }
-    for (const ledger& each : std::span{ledgers_}.first(slots_used())) versions -= each.version;
+    for (const ledger& each : std::span{ledgers_}.first(slots_used())) {
+      versions -= each.allocated.version + each.freed.version;
+    }
     if (whole && versions == 0) return;
   }
 }

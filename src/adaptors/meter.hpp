@@ -58,8 +58,9 @@ class meter {
       return count_directly(bytes, true);
     }
     ledger& own = ledgers_[slot];
-    own.enter<std::memory_order_seq_cst>(own.allocated, bytes);
-    if (paused_.load() || own.over_ceiling()) [[unlikely]] {
+    const amount out = own.freed.sum.load();
+    const amount in = own.allocated.enter<std::memory_order_seq_cst>(bytes);
+    if (paused_.load() || own.over_ceiling(in, out)) [[unlikely]] {
       get_under_ceiling(own);
     }
   }
@@ -69,8 +70,7 @@ class meter {
     if (slot == no_slot) [[unlikely]] {
       return count_directly(bytes, false);
     }
-    ledger& own = ledgers_[slot];
-    own.enter<std::memory_order_release>(own.freed, bytes);
+    ledgers_[slot].freed.enter<std::memory_order_release>(bytes);
     // A pause needs the ledgers to stand still for a moment.
     if (paused_.load(std::memory_order_relaxed)) [[unlikely]] {
       wait_for_pause();
@@ -100,29 +100,38 @@ class meter {
     std::atomic<std::uint64_t> blocks{0};
   };
 
-  // Two cache lines, since processors fetch them in pairs.
-  struct alignas(128) ledger {
+  // Each has its own version, since a load of what an atomic instruction just wrote is slow.
+  struct column {
+    /// Returns the new sum.
     template <std::memory_order Order>
-    void enter(shared_amount& column, std::size_t bytes) noexcept {
+    amount enter(std::size_t bytes) noexcept {
       const std::uint64_t before = version.load(std::memory_order_relaxed);
-      const amount sum = column.load();
+      const amount old = sum.load();
+      const amount now{old.bytes + bytes, old.blocks + 1};
       version.store(before + 1, std::memory_order_relaxed);
-      column.store({sum.bytes + bytes, sum.blocks + 1});
+      sum.store(now);
       version.store(before + 2, Order);
-    }
-
-    [[nodiscard]] bool over_ceiling() const noexcept {
-      const amount in = allocated.load();
-      const amount out = freed.load();
-      const amount most = ceiling.load();
-      return static_cast<std::int64_t>(in.bytes - out.bytes - most.bytes) > 0 ||
-             static_cast<std::int64_t>(in.blocks - out.blocks - most.blocks) > 0;
+      return now;
     }
 
     /// Odd during an entry.
     std::atomic<std::uint64_t> version{0};
-    shared_amount allocated;
-    shared_amount freed;
+    shared_amount sum;
+  };
+
+  // Two cache lines, since processors fetch them in pairs.
+  struct alignas(128) ledger {
+    [[nodiscard]] bool over_ceiling(amount in, amount out) const noexcept {
+      const amount most = ceiling.load();
+      return static_cast<std::int64_t>(in.bytes - out.bytes - most.bytes) > 0 ||
+             static_cast<std::int64_t>(in.blocks - out.blocks - most.blocks) > 0;
+    }
+    [[nodiscard]] bool over_ceiling() const noexcept {
+      return over_ceiling(allocated.sum.load(), freed.sum.load());
+    }
+
+    column allocated;
+    alignas(64) column freed;
     /// For `allocated` less `freed`. Only a pause writes it.
     shared_amount ceiling;
   };
