@@ -51,5 +51,17 @@ TEST_F(gpu_growing_sort, outlasts_the_refusals_of_a_tight_upstream) {
   EXPECT_EQ(cudaGetLastError(), cudaSuccess);
 }
 
+// Thrust throws on any error that is left in the runtime.
+TEST_F(gpu_growing_sort, thrust_goes_on_after_the_device_has_refused) {
+  const stream queue;
+  std::vector<std::size_t> values{3, 1, 2};
+  buffer<std::size_t> keys{values.size(), queue};
+  keys.copy_from(values.data(), values.size());
+  EXPECT_THROW(std::ignore = default_pool().allocate(queue, mib * gib), out_of_memory);
+  EXPECT_THROW(std::ignore = cuda_resource{}.allocate(queue, mib * gib), out_of_memory);
+  thrust::sort(exec_policy(queue), keys.begin(), keys.end());
+  EXPECT_TRUE((keys.to_host() == std::vector<std::size_t>{1, 2, 3}));
+}
+
 }  // namespace
 }  // namespace millpond::gpu

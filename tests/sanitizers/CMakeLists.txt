@@ -17,6 +17,12 @@ endif()
 set(environment MILLPOND_DRIVER=simulated MILLPOND_MODEL_SEEDS=2 TSAN_OPTIONS=halt_on_error=1
   UBSAN_OPTIONS=print_stacktrace=1)
 
+set(flags "-Og -g1")
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # The same checks as calls, which compile much faster than inline ones.
+  string(APPEND flags " --param=asan-instrumentation-with-call-threshold=0")
+endif()
+
 foreach(sanitizer thread address)
   set(name ${sanitizer}_sanitizer)
   set(folder ${CMAKE_CURRENT_BINARY_DIR}/${sanitizer})
@@ -24,7 +30,7 @@ foreach(sanitizer thread address)
     COMMAND ${CMAKE_CTEST_COMMAND} --build-and-test ${PROJECT_SOURCE_DIR} ${folder}
       ${millpond_nested_build} --build-target model_test
       --build-options ${millpond_nested_options}
-        -DCMAKE_BUILD_TYPE=Sanitize "-DCMAKE_CXX_FLAGS_SANITIZE=-O0 -g1"
+        -DCMAKE_BUILD_TYPE=Sanitize "-DCMAKE_CXX_FLAGS_SANITIZE=${flags}"
         -DMILLPOND_SANITIZE=${sanitizer} -DMILLPOND_WERROR=${MILLPOND_WERROR}
         -DMILLPOND_BUILD_CLI=OFF -DMILLPOND_BUILD_GPU_TESTS=OFF -DMILLPOND_INSTALL=OFF)
   add_test(NAME ${name}.passes_the_model_test COMMAND ${launcher} ${folder}/bin/model_test)
