@@ -2,6 +2,7 @@
 #include <cstdint>
 #include <cstdlib>
 #include <new>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -9,6 +10,7 @@
 #include <millpond/default_resource.hpp>
 #include <millpond/detail/placement.hpp>
 #include <millpond/device_guard.hpp>
+#include <millpond/device_pool.hpp>
 
 #include "driver/scopes.hpp"
 #include "driver/stream.hpp"
@@ -34,15 +36,24 @@ device_id choose_device(stream_ref stream, const erased_resource& resource) {
   return *named;
 }
 
+// A pool works under any current device, and is by far the commonest resource.
+bool needs_guard(erased_resource& resource) noexcept {
+  return resource.target(typeid(device_pool)) == nullptr;
+}
+
 }  // namespace
 
 placement::placement(stream_ref stream)
     : stream_{stream},
       device_{device_of(stream)},
-      resource_{unwrap(get_default_resource(device_))} {}
+      resource_{unwrap(get_default_resource(device_))},
+      needs_guard_{needs_guard(*resource_)} {}
 
 placement::placement(stream_ref stream, shared_resource resource)
-    : stream_{stream}, device_{choose_device(stream, *resource)}, resource_{std::move(resource)} {}
+    : stream_{stream},
+      device_{choose_device(stream, *resource)},
+      resource_{std::move(resource)},
+      needs_guard_{needs_guard(*resource_)} {}
 
 placement::placement(const placement& other) noexcept = default;
 placement& placement::operator=(const placement& other) noexcept = default;
@@ -56,7 +67,8 @@ void* placement::allocate(std::size_t count, std::size_t element_bytes,
                             std::to_string(element_bytes) + " bytes are too many for one block"};
   }
   driver::require_open();
-  const device_guard guard{device_};
+  std::optional<device_guard> guard;
+  if (needs_guard_) guard.emplace(device_);
   void* const pointer = resource_->allocate(stream_, count * element_bytes, alignment);
   if (pointer == nullptr) throw std::bad_alloc{};
   return pointer;
@@ -65,7 +77,8 @@ void* placement::allocate(std::size_t count, std::size_t element_bytes,
 void placement::deallocate(void* pointer, std::size_t bytes, std::size_t alignment) const noexcept {
   if (pointer == nullptr || driver::closed()) return;
   try {
-    const device_guard guard{device_};
+    std::optional<device_guard> guard;
+    if (needs_guard_) guard.emplace(device_);
     resource_->deallocate(stream_, pointer, bytes, alignment);
   } catch (...) {
     report_current_exception(pointer);

@@ -23,8 +23,10 @@ device_guard::~device_guard() {
 }
 
 device_id device_of(stream_ref stream) {
-  if (driver::is_default_stream(stream.get())) return current_device();
   driver::load();
+  // Every container and Thrust policy asks, and the long way takes six calls.
+  if (device_count() == 1) return device_id{0};
+  if (driver::is_default_stream(stream.get())) return current_device();
   const driver::context_scope scope{driver::context_of(stream.get())};
   return current_device();
 }

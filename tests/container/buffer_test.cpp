@@ -309,7 +309,7 @@ TEST_F(buffer_lifetime, keeps_its_resource_alive) {
 }
 
 TEST_F(buffer_lifetime, free_that_cannot_reach_its_device_is_reported) {
-  std::optional<buffer<int>> values = holding({1}, first);
+  std::optional<buffer<int>> values{std::in_place, 1, first, noting_resource{pool}};
   int* const block = values->data();
   sim::inject_fault("cuCtxPushCurrent", CUDA_ERROR_UNKNOWN);
   values.reset();

@@ -76,6 +76,7 @@ class MILLPOND_EXPORT placement {
   stream_ref stream_;
   device_id device_;
   shared_resource resource_;
+  bool needs_guard_;
 };
 
 /// Call it once a CUDA runtime has started. That one ends in an exit handler of its own, possibly
