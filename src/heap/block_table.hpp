@@ -77,7 +77,8 @@ class block_table {
   }
 
   /// A block that is known to be there, and is usually still at the place it had.
-  [[nodiscard]] block& at(std::uintptr_t address, std::uint32_t last_place) noexcept {
+  [[nodiscard, gnu::always_inline]] block& at(std::uintptr_t address,
+                                              std::uint32_t last_place) noexcept {
     block& likely = places_[last_place & mask_];
     if (likely.address() == address) [[likely]] {
       return likely;

@@ -30,7 +30,7 @@ class small_cache {
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
 
-  void push(const cached_block& freed) {
+  [[gnu::always_inline]] void push(const cached_block& freed) {
     if (spares_ == 0) [[unlikely]] {
       add_spares();
     }
@@ -47,7 +47,7 @@ class small_cache {
   /// An aligned block of the size, or of somewhat more if `accepts(its units)`; or null. It is
   /// valid until the next `push`.
   template <class Accepts>
-  const cached_block* pop(const need& wanted, Accepts accepts) noexcept {
+  [[gnu::always_inline]] const cached_block* pop(const need& wanted, Accepts accepts) noexcept {
     const std::size_t units = wanted.bytes / unit_bytes;
     std::size_t size = classes::of(units);
     std::uint32_t index = heads_[size];
@@ -145,7 +145,7 @@ class large_cache {
   }
 
   /// The newest aligned block that is at most 1/128, and less than 1 MiB, too large.
-  bool pop(const need& wanted, cached_block& found) noexcept {
+  [[gnu::always_inline]] bool pop(const need& wanted, cached_block& found) noexcept {
     const std::size_t tolerance = std::min(wanted.bytes / 128, mib - unit_bytes);
     for (auto each = blocks_.end(); each != blocks_.begin();) {
       --each;

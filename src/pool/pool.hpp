@@ -10,6 +10,7 @@ namespace millpond {
 
 /// The stream-ordered pool behind every public one: lanes over a stock, over some backing.
 /// Every member is thread-safe. This file has the warm path, which takes one lane's lock.
+/// Its inlining is forced, since the compiler's own choice varies with the size of the unit.
 class pool : public std::enable_shared_from_this<pool> {
  public:
   pool(const pool_settings& settings, const backing_factory& make_backing)

@@ -31,7 +31,7 @@ class spin_lock {
     return !held_.exchange(true, std::memory_order_acquire);
   }
 
-  void lock() noexcept {
+  [[gnu::always_inline]] void lock() noexcept {
     if (!try_lock()) [[unlikely]] {
       wait();
     }
