@@ -41,7 +41,7 @@ def _panels(results: Results) -> Iterator[tuple[str, list[Row]]]:
     def churn(peer: str, row: str) -> float | None:
         return (results.figures(peer, "churn", row) or {}).get("ns_per_pair")
 
-    def traces(of: Callable[[TraceFigures], float], *, with_rmm: bool) -> list[Row]:
+    def traces(of: Callable[[TraceFigures], float], *, with_rmm: bool = True) -> list[Row]:
         def figure(peer: str, path: str) -> float | None:
             trace = results.trace(peer, path)
             return of(trace) if trace and (with_rmm or PEERS[peer].library != "rmm") else None
@@ -49,13 +49,13 @@ def _panels(results: Results) -> Iterator[tuple[str, list[Row]]]:
         return [_row(path, figure) for path in results.names("trace")]
 
     yield "Churn: ns per pair", [_row(name, churn) for name in CHURN]
-    yield "Traces, third pass: ns per pair", traces(lambda each: each.ns_per_pair, with_rmm=True)
-    # RMM's memory is preallocated.
+    yield "Traces, third pass: ns per pair", traces(lambda each: each.ns_per_pair)
+    # RMM holds what the benchmark preallocates for it.
     yield (
         "Traces: peak held over peak live",
         traces(lambda each: max(each.held_bytes) / each.live_bytes, with_rmm=False),
     )
-    yield "Traces, first pass: ms", traces(lambda each: each.first_ms, with_rmm=False)
+    yield "Traces, first pass: ms", traces(lambda each: each.first_ms)
 
 
 def _ticks(least: float, most: float) -> list[float]:

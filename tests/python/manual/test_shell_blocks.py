@@ -181,6 +181,13 @@ def test_benchmark_takes_the_flags(command, shell, tmp_path):
     assert_benchmark_takes(words_of(command)[2:], shell, tmp_path)
 
 
+@checks("python3 bench/frameworks/run.py ")
+def test_benchmark_of_the_frameworks_takes_the_flags(command, shell):
+    parse = "import sys; sys.path[0] = sys.argv.pop(1); from frameworks import command as c; "
+    arguments = parse + "c.parse_arguments()", ROOT / "bench", *words_of(command)[2:]
+    assert shell('python -Bc "$@"', *arguments).stderr == ""
+
+
 @checks(r"make\b")
 def test_make_knows_the_target_and_the_variables(command, shell, tmp_path):
     need("make")
