@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 from plan import CHURN, DECLARED, PEERS, RAW, RIVALS
 from results import Results, TraceFigures
@@ -119,5 +119,6 @@ def chart(results: Results) -> str:
         if measured := [row for row in rows if row[1]]:
             top = _draw(svg, title, measured, top)
     svg.attrib |= {"width": str(WIDTH), "viewBox": f"0 0 {WIDTH} {top - ROW:.0f}"}
-    indent(svg, "")
+    for element in svg:
+        element.tail = "\n"
     return tostring(svg, encoding="unicode") + "\n"
