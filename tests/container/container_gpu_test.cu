@@ -176,6 +176,7 @@ TEST_F(gpu_vector, failed_request_leaves_its_contents_and_cudas_error_state) {
   EXPECT_THROW(vector.insert(vector.begin(), SIZE_MAX, 7), std::length_error);
   EXPECT_EQ(cudaPeekAtLastError(), cudaSuccess);
   EXPECT_EQ(contents(vector), (ints{1, 2, 3}));
+  EXPECT_TRUE(thrust_sorts(1000));
 }
 
 TEST_F(gpu_vector, allocator_gives_thrust_its_temporaries) {

@@ -13,7 +13,7 @@ if(NOT millpond_has_nvcc)
 endif()
 
 # The static runtime lets the program be copied to a machine that has only a driver.
-add_library(millpond_test_kernels STATIC kernels.cu)
+add_library(millpond_test_kernels STATIC kernels.cu thrust_sort.cu)
 millpond_target_defaults(millpond_test_kernels)
 target_compile_features(millpond_test_kernels PRIVATE cuda_std_17)
 target_include_directories(millpond_test_kernels PRIVATE ${PROJECT_SOURCE_DIR}/tests)

@@ -19,4 +19,7 @@ cudaError_t launch_check(cudaStream_t stream, const void* pointer, std::size_t b
 cudaError_t launch_wait(cudaStream_t stream, volatile std::uint32_t* open,
                         std::uint64_t nanoseconds);
 
+/// Sorts `count` descending numbers with Thrust, which throws on any error left in the runtime.
+bool thrust_sorts(int count);
+
 }  // namespace millpond::gpu

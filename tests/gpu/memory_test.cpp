@@ -82,6 +82,7 @@ TEST_P(gpu_memory, out_of_memory_leaves_the_runtime_clean) {
   }
 
   EXPECT_EQ(cudaPeekAtLastError(), cudaSuccess);
+  EXPECT_TRUE(thrust_sorts(1000));
   check_and_free(pool, stream, live);
 }
 

@@ -1,6 +1,7 @@
 """The manual's Python and C++."""
 
 import ast
+import csv
 import importlib.util
 import re
 
@@ -36,6 +37,13 @@ def test_python_block_runs(block, shell, tmp_path):
         assert complaints == ""
     for trace in tmp_path.glob("*.csv"):
         assert ",allocate," in trace.read_text()
+
+
+def test_recording_block_names_its_scope(shell, tmp_path):
+    (block,) = (each for each in blocks("python") if each.page == "docs/recording.md")
+    shell('python -c "$1"', block.text)
+    first, *_ = csv.DictReader((tmp_path / "job.csv").read_text().splitlines())
+    assert first["Scope"] == "load"
 
 
 @pytest.mark.parametrize("block", HOST_BLOCKS, ids=str)
