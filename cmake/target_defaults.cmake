@@ -8,7 +8,8 @@ function(millpond_target_defaults target)
 
   set(cxx_flags -Wall -Wextra -Wpedantic -Wshadow -Wconversion)
   # In a unity build, GCC takes each source file for a header.
-  list(APPEND cxx_flags $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  set(is_unity $<BOOL:$<TARGET_PROPERTY:UNITY_BUILD>>)
+  list(APPEND cxx_flags $<$<AND:$<CXX_COMPILER_ID:GNU>,${is_unity}>:-Wno-subobject-linkage>)
   # The host code that nvcc generates is not pedantic.
   set(cuda_flags -Xcompiler=-Wall,-Wextra,-Wshadow)
   if(MILLPOND_WERROR)

@@ -4,4 +4,3 @@ millpond_add_test(driver_test SOURCES ${sources} LIBRARIES millpond_test_support
 millpond_add_test(driver_gpu_test SOURCES ${sources} LIBRARIES millpond_test_support GPU)
 target_compile_definitions(driver_test PRIVATE MILLPOND_SUITE=simulated_driver)
 target_compile_definitions(driver_gpu_test PRIVATE MILLPOND_SUITE=real_driver)
-

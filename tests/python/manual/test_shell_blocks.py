@@ -170,9 +170,9 @@ def test_cmake_finds_the_package(command, shell, tmp_path):
     assert "Generating done" in shell(command).stdout
 
 
-def assert_benchmark_takes(arguments, shell, tmp_path):
+def assert_benchmark_takes(arguments, shell, tmp_path, module="run"):
     write(tmp_path, {f"{name}/a.csv": TRACE for name in arguments if name.isupper()})
-    parse = "import sys; sys.path[0] = sys.argv.pop(1); import run; run.parse_arguments()"
+    parse = f"import sys; sys.path[0] = sys.argv.pop(1); import {module} as m; m.parse_arguments()"
     assert shell('python -Bc "$@"', parse, ROOT / "bench", *arguments).stderr == ""
 
 
@@ -182,10 +182,8 @@ def test_benchmark_takes_the_flags(command, shell, tmp_path):
 
 
 @checks("python3 bench/frameworks/run.py ")
-def test_benchmark_of_the_frameworks_takes_the_flags(command, shell):
-    parse = "import sys; sys.path[0] = sys.argv.pop(1); from frameworks import command as c; "
-    arguments = parse + "c.parse_arguments()", ROOT / "bench", *words_of(command)[2:]
-    assert shell('python -Bc "$@"', *arguments).stderr == ""
+def test_benchmark_of_the_frameworks_takes_the_flags(command, shell, tmp_path):
+    assert_benchmark_takes(words_of(command)[2:], shell, tmp_path, "frameworks.command")
 
 
 @checks(r"make\b")
