@@ -57,6 +57,7 @@ add_library(millpond SHARED
   pool/stock_lanes.cpp
   pool/stock_usage.cpp
   pool/upkeep.cpp
+  pool/warm_path.cpp
   record/flight_window.cpp
   record/recorder.cpp
   record/recording_adaptor.cpp
@@ -97,8 +98,9 @@ endif()
 target_include_directories(millpond PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_include_directories(millpond SYSTEM PRIVATE ${millpond_nvtx_dir})
 target_compile_features(millpond PUBLIC cxx_std_17)
-# Saves a jump at each use of a thread-local variable.
-target_compile_options(millpond PRIVATE -fno-plt)
+# The first saves a jump at each use of a thread-local variable. The second keeps the warm path's
+# counters out of vector registers, which costs more than it saves.
+target_compile_options(millpond PRIVATE -fno-plt -fno-tree-slp-vectorize)
 target_link_libraries(millpond PRIVATE
   $<BUILD_INTERFACE:millpond_cuda_headers> Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(millpond PROPERTIES

@@ -20,18 +20,18 @@ using policy_with_allocator =
 template <class Parallel>
 class bound_policy : public policy_with_allocator<Parallel> {
  public:
-  explicit bound_policy(stream_ref queue = {}) : bound_policy{thrust_allocator<>{queue}} {}
+  // Not `par(allocator).on(queue)`, which copies the allocator four times.
+  explicit bound_policy(stream_ref queue = {})
+      : policy_with_allocator<Parallel>({queue.get()}, thrust_allocator<>{queue}) {
+    placement_of(this->get_allocator()).require_unambiguous_stream();
+  }
   bound_policy(stream_ref queue, const any_resource<>& resource)
-      : bound_policy{thrust_allocator<>{queue, resource}} {}
+      : policy_with_allocator<Parallel>({queue.get()}, thrust_allocator<>{queue, resource}) {
+    placement_of(this->get_allocator()).require_unambiguous_stream();
+  }
 
   /// It would move the kernels to another stream, and leave their temporaries behind.
   void on(stream_handle) const = delete;
-
- private:
-  explicit bound_policy(const thrust_allocator<>& allocator)
-      : policy_with_allocator<Parallel>{Parallel{}(allocator).on(allocator.stream().get())} {
-    placement_of(allocator).require_unambiguous_stream();
-  }
 };
 
 }  // namespace detail

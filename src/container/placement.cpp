@@ -41,9 +41,13 @@ bool needs_guard(erased_resource& resource) noexcept {
   return resource.target(typeid(device_pool)) == nullptr;
 }
 
+std::optional<device_guard> guard_if(bool needed, device_id device) {
+  return needed ? std::optional<device_guard>{std::in_place, device} : std::nullopt;
+}
+
 }  // namespace
 
-placement::placement(stream_ref stream)
+[[gnu::hot]] placement::placement(stream_ref stream)
     : stream_{stream},
       device_{device_of(stream)},
       resource_{unwrap(get_default_resource(device_))},
@@ -55,11 +59,11 @@ placement::placement(stream_ref stream, shared_resource resource)
       resource_{std::move(resource)},
       needs_guard_{needs_guard(*resource_)} {}
 
-placement::placement(const placement& other) noexcept = default;
+[[gnu::hot]] placement::placement(const placement& other) noexcept = default;
 placement& placement::operator=(const placement& other) noexcept = default;
-placement::~placement() = default;
+[[gnu::hot]] placement::~placement() = default;
 
-void* placement::allocate(std::size_t count, std::size_t element_bytes,
+[[gnu::hot]] void* placement::allocate(std::size_t count, std::size_t element_bytes,
                           std::size_t alignment) const {
   if (count == 0) return nullptr;
   if (count > PTRDIFF_MAX / element_bytes) {
@@ -67,18 +71,16 @@ void* placement::allocate(std::size_t count, std::size_t element_bytes,
                             std::to_string(element_bytes) + " bytes are too many for one block"};
   }
   driver::require_open();
-  std::optional<device_guard> guard;
-  if (needs_guard_) guard.emplace(device_);
+  const auto guard = guard_if(needs_guard_, device_);
   void* const pointer = resource_->allocate(stream_, count * element_bytes, alignment);
   if (pointer == nullptr) throw std::bad_alloc{};
   return pointer;
 }
 
-void placement::deallocate(void* pointer, std::size_t bytes, std::size_t alignment) const noexcept {
+[[gnu::hot]] void placement::deallocate(void* pointer, std::size_t bytes, std::size_t alignment) const noexcept {
   if (pointer == nullptr || driver::closed()) return;
   try {
-    std::optional<device_guard> guard;
-    if (needs_guard_) guard.emplace(device_);
+    const auto guard = guard_if(needs_guard_, device_);
     resource_->deallocate(stream_, pointer, bytes, alignment);
   } catch (...) {
     report_current_exception(pointer);
@@ -93,7 +95,7 @@ void placement::set_stream(stream_ref stream) {
   stream_ = stream;
 }
 
-void placement::require_unambiguous_stream() const {
+[[gnu::hot]] void placement::require_unambiguous_stream() const {
   if (!driver::is_default_stream(stream_.get())) return;
   driver::require_open();
   CUcontext current = driver::current_context();

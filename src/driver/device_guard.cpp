@@ -22,10 +22,9 @@ device_guard::~device_guard() {
   driver::check_or_report(driver::api.ctx_pop_current(&popped), "cuCtxPopCurrent");
 }
 
-device_id device_of(stream_ref stream) {
-  driver::load();
+[[gnu::hot]] device_id device_of(stream_ref stream) {
   // Every container and Thrust policy asks, and the long way takes six calls.
-  if (device_count() == 1) return device_id{0};
+  if (driver::load() == 1) return device_id{0};
   if (driver::is_default_stream(stream.get())) return current_device();
   const driver::context_scope scope{driver::context_of(stream.get())};
   return current_device();

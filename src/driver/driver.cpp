@@ -20,6 +20,7 @@ namespace millpond::driver {
 
 constinit entry_points api;
 constinit std::atomic<bool> closed_flag{false};
+constinit std::atomic<int> device_total{0};
 
 namespace {
 
@@ -95,9 +96,7 @@ void throw_closed() {
   throw cuda_error{CUDA_ERROR_DEINITIALIZED, "CUDA can't be used: the process is exiting"};
 }
 
-void load() {
-  require_open();
-  if (loaded != nullptr) return;
+void start() {
   const std::lock_guard lock{load_mutex};
   if (loaded != nullptr) return;
 
@@ -112,6 +111,7 @@ void load() {
   close_at_exit_and_fork();
   loaded = new loaded_driver{simulated,
                              std::vector<std::atomic<CUcontext>>(static_cast<std::size_t>(count))};
+  device_total.store(count, std::memory_order_release);
 }
 
 bool is_simulated() {
@@ -142,9 +142,8 @@ void check_or_report(CUresult result, const char* call) noexcept {
 }
 
 CUdevice device_handle(device_id device) {
-  load();
-  const std::size_t count = loaded.load()->contexts.size();
-  if (device.value() < 0 || static_cast<std::size_t>(device.value()) >= count) {
+  const int count = load();
+  if (device.value() < 0 || device.value() >= count) {
     throw std::invalid_argument{"there is no device " + std::to_string(device.value()) +
                                 "; the devices are 0 to " + std::to_string(count - 1)};
   }
@@ -174,11 +173,10 @@ bool detail::is_shut_down() noexcept { return driver::closed(); }
 
 int device_count() {
   try {
-    driver::load();
+    return driver::load();
   } catch (const no_device_error&) {
     return 0;
   }
-  return static_cast<int>(driver::loaded.load()->contexts.size());
 }
 
 }  // namespace millpond

@@ -12,6 +12,8 @@ namespace millpond::driver {
 /// Valid once `load` has returned.
 [[gnu::visibility("hidden")]] extern entry_points api;
 [[gnu::visibility("hidden")]] extern std::atomic<bool> closed_flag;
+/// Zero until the driver is loaded.
+[[gnu::visibility("hidden")]] extern std::atomic<int> device_total;
 
 /// True once the exit handler has run, and in a forked child. From then on nothing may call CUDA,
 /// or take a lock: in a child, its holder may not exist.
@@ -25,8 +27,18 @@ inline void require_open() {
   }
 }
 
-/// Loads and starts the driver, once. Throws `no_device_error`, or `cuda_error` if `closed()`.
-void load();
+/// The slow part of `load`.
+void start();
+
+/// Loads and starts the driver, once, and returns how many devices it has. Throws
+/// `no_device_error`, or `cuda_error` if `closed()`.
+inline int load() {
+  require_open();
+  if (device_total == 0) [[unlikely]] {
+    start();
+  }
+  return device_total;
+}
 
 [[nodiscard]] bool is_simulated();
 

@@ -135,7 +135,7 @@ class block_table {
 
   [[nodiscard]] std::size_t home_of(std::uintptr_t address) const noexcept {
     constexpr std::uint64_t golden_ratio = 0x9e37'79b9'7f4a'7c15;
-    return address / unit_bytes * golden_ratio >> shift_;
+    return address * (golden_ratio / unit_bytes) >> shift_;
   }
 
   void rebuild(std::size_t places);

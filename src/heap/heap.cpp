@@ -40,7 +40,7 @@ range_id heap::add_region(std::uintptr_t address, std::size_t bytes, zone home, 
 
 void heap::remove_region(range_id whole) noexcept { drop_range(whole); }
 
-range_id heap::best_fit(owner_id owner, zone where, std::size_t bytes) const noexcept {
+[[gnu::hot]] range_id heap::best_fit(owner_id owner, zone where, std::size_t bytes) const noexcept {
   const free_lists& by_size = lists(owner).zones[index(where)];
   // A look at a range may be a cache miss, which a closer fit repays only among large blocks.
   const int most_looks = where == zone::large ? 8 : 1;
@@ -62,7 +62,7 @@ range_id heap::best_fit(owner_id owner, zone where, std::size_t bytes) const noe
   return none;
 }
 
-range_id heap::take(extent part, zone serves) {
+[[gnu::hot]] range_id heap::take(extent part, zone serves) {
   prepare(1);
   range_id id = part.first;
   while (at(id).end() <= part.address) id = at(id).after;
@@ -74,7 +74,7 @@ range_id heap::take(extent part, zone serves) {
   }
   for (range_id last = id;;) {
     if (at(last).end() > part.end()) link(split(last, part.end()));
-    if (last != id) absorb(id, last);
+    if (last != id) absorb<&range::after>(id);
     if (at(id).end() == part.end()) break;
     last = at(id).after;
     unlink(last);
@@ -84,7 +84,7 @@ range_id heap::take(extent part, zone serves) {
   return id;
 }
 
-void heap::give(range_id id, owner_id owner, fence_number fence) noexcept {
+[[gnu::hot]] void heap::give(range_id id, owner_id owner, fence_number fence) noexcept {
   range& freed = at(id);
   freed.owner = owner;
   freed.fence = fence;
@@ -259,13 +259,15 @@ inline range_id heap::split(range_id id, std::uintptr_t address) noexcept {
   return back_id;
 }
 
-// Neither is on a list.
-inline void heap::absorb(range_id id, range_id neighbour) noexcept {
+// Neither it nor the neighbour on that side is on a list.
+template <range_id range::*Side>
+inline void heap::absorb(range_id id) noexcept {
   range& here = at(id);
+  const range_id neighbour = here.*Side;
   const range& other = at(neighbour);
   here.bytes += other.bytes;
   here.fence = std::max(here.fence, other.fence);
-  if (neighbour == here.before) {
+  if constexpr (Side == &range::before) {
     here.address = other.address;
     here.before = other.before;
     at(here.before).after = id;
@@ -287,15 +289,11 @@ inline bool heap::merges(const range& freed, const range& neighbour,
          owner.seal == 0 && neighbour.bytes <= std::max(8 * freed.bytes, 4 * mib);
 }
 
-inline void heap::merge_neighbours(range_id id) noexcept {
+[[gnu::always_inline]] inline void heap::merge_neighbours(range_id id) noexcept {
   const range& freed = at(id);
   const owner_lists& owner = lists(freed.owner);
-  for (const auto side : {&range::before, &range::after}) {
-    while (merges(freed, at(freed.*side), owner)) {
-      unlink(freed.*side);
-      absorb(id, freed.*side);
-    }
-  }
+  for (; merges(freed, at(freed.before), owner); absorb<&range::before>(id)) unlink(freed.before);
+  for (; merges(freed, at(freed.after), owner); absorb<&range::after>(id)) unlink(freed.after);
 }
 
 }  // namespace millpond

@@ -145,7 +145,8 @@ class heap {
   void link(range_id id) noexcept;
   void unlink(range_id id) noexcept;
   range_id split(range_id id, std::uintptr_t address) noexcept;
-  void absorb(range_id id, range_id neighbour) noexcept;
+  template <range_id range::*Side>
+  void absorb(range_id id) noexcept;
   void merge_neighbours(range_id id) noexcept;
 
   /// The first stands for `none`: it is always taken, and its links may be written.

@@ -24,17 +24,18 @@ lane& pool::bind(CUstream stream, stream_id id) {
   }
 }
 
-void* pool::allocate_idle(CUstream stream, std::size_t bytes, std::size_t alignment) {
+[[gnu::hot]] void* pool::allocate_idle(CUstream stream, std::size_t bytes, std::size_t alignment) {
   if (must_refuse(bytes, alignment)) {
     return refuse(bytes, alignment);
   }
-  const need wanted{bytes, alignment};
-  lane* const own = enter(stream, stock_.lanes.guess(stream));
-  if (own == nullptr) return allocate_in_capture(stream, wanted);
-  return allocate_from_heap(*own, wanted, false);
+  lane* const own = enter(stream);
+  if (own == nullptr) return allocate_in_capture(stream, bytes, alignment);
+  return allocate_from_heap(*own, bytes, alignment, false);
 }
 
-void* pool::allocate_from_heap(lane& own, const need& wanted, bool stream_ordered) {
+[[gnu::hot]] void* pool::allocate_from_heap(lane& own, std::size_t bytes, std::size_t alignment,
+                                            bool stream_ordered) {
+  const need wanted{bytes, alignment};
   const deferred_faults faults;
   if (stock_.lock.try_lock()) {
     const std::lock_guard shared{stock_.lock, std::adopt_lock};
@@ -85,7 +86,8 @@ void* pool::allocate_slowly(lane& own, const need& wanted, bool stream_ordered) 
   return reinterpret_cast<void*>(found.address());
 }
 
-void* pool::allocate_in_capture(CUstream stream, const need& wanted) {
+void* pool::allocate_in_capture(CUstream stream, std::size_t bytes, std::size_t alignment) {
+  const need wanted{bytes, alignment};
   CUcontext context = stock_.identity.context_of(stream);
   pool_lock lock{stock_.lock};
   capture* const joined = join_capture(stream, context);

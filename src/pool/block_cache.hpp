@@ -11,7 +11,7 @@
 #include "pool/need.hpp"
 
 // One stream's freed blocks. Neither cache is thread-safe, and in both the fences never fall from
-// one `push` to the next. A `push` that throws changes nothing.
+// one `push` to the next. A `push` needs `has_room`.
 namespace millpond {
 
 struct cached_block {
@@ -30,10 +30,18 @@ class small_cache {
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
 
-  [[gnu::always_inline]] void push(const cached_block& freed) {
-    if (spares_ == 0) [[unlikely]] {
-      add_spares();
+  [[nodiscard]] bool has_room() const noexcept { return spares_ != 0; }
+  void make_room() {
+    if (has_room()) return;
+    const std::size_t old_size = items_.size();
+    items_.resize(std::max<std::size_t>(32, 2 * old_size));
+    for (std::size_t index = items_.size(); index-- > old_size;) {
+      items_[index].next = spares_;
+      spares_ = static_cast<std::uint32_t>(index);
     }
+  }
+
+  [[gnu::always_inline]] void push(const cached_block& freed) noexcept {
     const std::uint32_t index = spares_;
     const std::size_t size = classes::of(freed.units);
     spares_ = items_[index].next;
@@ -44,23 +52,18 @@ class small_cache {
     bytes_ += freed.bytes();
   }
 
-  /// An aligned block of the size, or of somewhat more if `accepts(its units)`; or null. It is
+  /// An aligned block that is at most 1/128 too large, or 1/8 if `is_generous()`; or null. It is
   /// valid until the next `push`.
-  template <class Accepts>
-  [[gnu::always_inline]] const cached_block* pop(const need& wanted, Accepts accepts) noexcept {
+  template <class Test>
+  [[gnu::always_inline]] const cached_block* pop(const need& wanted, Test is_generous) noexcept {
     const std::size_t units = wanted.bytes / unit_bytes;
     std::size_t size = classes::of(units);
     std::uint32_t index = heads_[size];
     if (items_[index].block.units != units) {
       size += items_[index].block.units < units ? 1 : 0;
-      // Looks at eight classes at once.
-      static_assert(std::endian::native == std::endian::little);
-      std::uint64_t near = 0;
-      std::memcpy(&near, &used_[size], sizeof near);
-      if (near == 0) return nullptr;
-      size += static_cast<std::size_t>(std::countr_zero(near)) / 8;
+      if (!skip_to_used(size)) return nullptr;
       index = heads_[size];
-      if (!accepts(items_[index].block.units)) return nullptr;
+      if (items_[index].block.units - units > units >> (is_generous() ? 3 : 7)) return nullptr;
     }
     item& found = items_[index];
     if ((found.block.address & (wanted.alignment - 1)) != 0) return nullptr;
@@ -76,6 +79,10 @@ class small_cache {
   void drain(std::size_t least_bytes, fence_number open, Visit visit) noexcept {
     for (std::size_t size = classes::of(least_bytes / unit_bytes);
          size < classes::count && size_ != 0; ++size) {
+      if (!skip_to_used(size)) {
+        size += classes_at_once - 1;
+        continue;
+      }
       std::uint32_t* link = &heads_[size];
       while (*link != 0 && items_[*link].block.fence >= open) link = &items_[*link].next;
       while (*link != 0) {
@@ -100,10 +107,22 @@ class small_cache {
  private:
   using classes = size_classes<6, std::bit_width(large_bytes / unit_bytes - 1)>;
 
+  static constexpr std::size_t classes_at_once = sizeof(std::uint64_t);
+
   struct item {
     cached_block block;
     std::uint32_t next = 0;
   };
+
+  /// Moves on to the first class that has a block, if one is within `classes_at_once`.
+  [[gnu::always_inline]] bool skip_to_used(std::size_t& size) const noexcept {
+    static_assert(std::endian::native == std::endian::little);
+    std::uint64_t near = 0;
+    std::memcpy(&near, &used_[size], sizeof near);
+    if (near == 0) return false;
+    size += static_cast<std::size_t>(std::countr_zero(near)) / 8;
+    return true;
+  }
 
   void recycle(std::uint32_t index) noexcept {
     items_[index].next = spares_;
@@ -112,22 +131,13 @@ class small_cache {
     bytes_ -= items_[index].block.bytes();
   }
 
-  [[gnu::noinline]] void add_spares() {
-    const std::size_t old_size = items_.size();
-    items_.resize(std::max<std::size_t>(32, 2 * old_size));
-    for (std::size_t index = items_.size(); index-- > old_size;) {
-      items_[index].next = spares_;
-      spares_ = static_cast<std::uint32_t>(index);
-    }
-  }
-
   /// The first ends every list. It has no units, so it fits no request.
   std::vector<item> items_{item{}};
   std::uint32_t spares_ = 0;
   std::uint32_t size_ = 0;
   std::size_t bytes_ = 0;
   std::array<std::uint32_t, classes::count> heads_{};
-  std::array<std::uint8_t, classes::count + 8> used_{};
+  std::array<std::uint8_t, classes::count + classes_at_once> used_{};
 };
 
 /// The last few large blocks, the oldest first.
@@ -136,24 +146,28 @@ class large_cache {
   /// Any more, and searching them would cost more than the heap does.
   static constexpr std::size_t most_blocks = 32;
 
-  [[nodiscard]] std::size_t size() const noexcept { return blocks_.size(); }
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
   [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
 
-  void push(const cached_block& freed) {
-    blocks_.push_back(freed);
+  [[nodiscard]] bool has_room() const noexcept { return size_ != places_.size(); }
+  void make_room() {
+    if (!has_room()) places_.resize(std::max<std::size_t>(4, 2 * size_));
+  }
+
+  void push(const cached_block& freed) noexcept {
+    places_[size_++] = freed;
     bytes_ += freed.bytes();
   }
 
   /// The newest aligned block that is at most 1/128, and less than 1 MiB, too large.
   [[gnu::always_inline]] bool pop(const need& wanted, cached_block& found) noexcept {
     const std::size_t tolerance = std::min(wanted.bytes / 128, mib - unit_bytes);
-    for (auto each = blocks_.end(); each != blocks_.begin();) {
-      --each;
-      if (each->bytes() - wanted.bytes > tolerance) continue;
-      if ((each->address & (wanted.alignment - 1)) != 0) continue;
-      found = *each;
-      blocks_.erase(each);
+    for (std::size_t index = size_; index-- > 0;) {
+      if (places_[index].bytes() - wanted.bytes > tolerance) continue;
+      if ((places_[index].address & (wanted.alignment - 1)) != 0) continue;
+      found = places_[index];
       bytes_ -= found.bytes();
+      erase(index, 1);
       return true;
     }
     return false;
@@ -161,21 +175,29 @@ class large_cache {
 
   template <class Visit>
   void drain(fence_number open, Visit visit) noexcept {
-    auto each = blocks_.begin();
-    for (; each != blocks_.end() && each->fence < open; ++each) {
-      bytes_ -= each->bytes();
-      visit(*each);
+    std::size_t count = 0;
+    for (; count != size_ && places_[count].fence < open; ++count) {
+      bytes_ -= places_[count].bytes();
+      visit(places_[count]);
     }
-    blocks_.erase(blocks_.begin(), each);
+    erase(0, count);
   }
 
   template <class Visit>
   void for_each(Visit visit) const {
-    std::ranges::for_each(blocks_, visit);
+    std::for_each_n(places_.begin(), size_, visit);
   }
 
  private:
-  std::vector<cached_block> blocks_;
+  void erase(std::size_t first, std::size_t count) noexcept {
+    cached_block* const all = places_.data();
+    std::copy(all + first + count, all + size_, all + first);
+    size_ -= count;
+  }
+
+  /// The first `size_` are in use.
+  std::vector<cached_block> places_;
+  std::size_t size_ = 0;
   std::size_t bytes_ = 0;
 };
 

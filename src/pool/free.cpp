@@ -20,9 +20,9 @@ std::string not_a_block(std::uintptr_t address) {
 
 }  // namespace
 
-void pool::settle(lane& own, lane_lock locked) noexcept {
+void pool::settle(lane& own) noexcept {
   const deferred_faults faults;
-  const lane_lock released_first = std::move(locked);
+  const std::lock_guard released_first{own.lock, std::adopt_lock};
   try {
     if (!own.fence(fence_timing::prompt)) return;
     const bool overfull = stock_.host_ordered || own.cached_blocks() > most_cached_blocks;
@@ -41,10 +41,25 @@ void pool::settle(lane& own, lane_lock locked) noexcept {
   }
 }
 
-// The block was allocated on another stream, or is tracked, or is none.
-void pool::free_foreign(lane& own, lane_lock locked, std::uintptr_t address) {
+// The cache must grow; or the block was allocated on another stream, or is tracked, or is none.
+void pool::free_slowly(lane& own, std::uintptr_t address) noexcept {
   CUstream stream = own.name.handle;
-  own.prepare();
+  try {
+    lane_lock locked{own.lock, std::adopt_lock};
+    if (own.find_live(address) == nullptr && !adopt_foreign(own, locked, address)) {
+      return free_tracked(stream, address);
+    }
+    own.make_room_to_cache();
+    locked.release();
+  } catch (...) {
+    return free_unordered(stream, address);
+  }
+  free_in(own, address);
+}
+
+// Moves a live block from the lane that has it. If none has, the lock is left released.
+bool pool::adopt_foreign(lane& taker, lane_lock& locked, std::uintptr_t address) {
+  taker.prepare();
   std::optional<block> moved;
   const auto take_from = [&](lane& other) {
     if (block* const live = other.find_live(address)) moved = other.remove_live(*live);
@@ -52,12 +67,12 @@ void pool::free_foreign(lane& own, lane_lock locked, std::uintptr_t address) {
   };
 
   // Lanes have no lock order among them, so a second one can only be tried.
-  if (lane* const likely = own.supplier; likely != nullptr && likely->lock.try_lock()) {
+  if (lane* const likely = taker.supplier; likely != nullptr && likely->lock.try_lock()) {
     const std::lock_guard other{likely->lock, std::adopt_lock};
     take_from(*likely);
   }
   if (!moved) {
-    const lane_pin pinned{own};
+    const lane_pin pinned{taker};
     locked.unlock();
     lane* supplier = nullptr;
     {
@@ -70,12 +85,13 @@ void pool::free_foreign(lane& own, lane_lock locked, std::uintptr_t address) {
         }
       }
     }
-    if (!moved) return free_tracked(stream, address);
+    if (!moved) return false;
     locked.lock();
-    own.supplier = supplier != &own ? supplier : nullptr;
-    own.prepare();
+    taker.supplier = supplier != &taker ? supplier : nullptr;
+    taker.prepare();
   }
-  if (own.cache(own.add_live(*moved), stock_.budget.per_lane())) settle(own, std::move(locked));
+  taker.add_live(*moved);
+  return true;
 }
 
 void pool::free_tracked(CUstream stream, std::uintptr_t address) {

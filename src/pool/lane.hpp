@@ -37,21 +37,19 @@ struct stream_name {
 /// holds a lane's may only try for it.
 class alignas(64) lane {
  public:
-  /// A cached block for the request, now live; or 0.
-  [[gnu::always_inline]] std::uintptr_t reuse(const need& wanted,
-                                              const allowance& allowed) noexcept {
-    if (wanted.where() == zone::large) {
-      cached_block found;
-      if (!large_.pop(wanted, found)) return 0;
-      live_large_bytes_ += wanted.requested;
-      return revive(found, wanted);
-    }
-    const cached_block* const found = small_.pop(wanted, [&](std::size_t units) {
-      const bool generous =
-          excess_bytes_ < allowed.excess_bytes + (live_bytes_ >> allowed.excess_shift);
-      return units * unit_bytes - wanted.bytes <= wanted.bytes >> (generous ? 3 : 7);
+  /// Each gives a cached block for the request, now live; or 0.
+  [[gnu::always_inline]] std::uintptr_t reuse_small(const need& wanted,
+                                                    const allowance& allowed) noexcept {
+    const cached_block* const found = small_.pop(wanted, [this, &allowed] {
+      return excess_bytes_ < allowed.excess_bytes + (live_bytes_ >> allowed.excess_shift);
     });
     return found != nullptr ? revive(*found, wanted) : 0;
+  }
+  [[gnu::always_inline]] std::uintptr_t reuse_large(const need& wanted) noexcept {
+    cached_block found;
+    if (!large_.pop(wanted, found)) return 0;
+    live_large_bytes_ += wanted.requested;
+    return revive(found, wanted);
   }
 
   /// Null unless `address` starts a live block of this lane.
@@ -60,13 +58,21 @@ class alignas(64) lane {
     return found != nullptr && !found->is_cached() ? found : nullptr;
   }
 
+  [[nodiscard]] bool can_cache(const block& freed) const noexcept {
+    return freed.bytes() >= large_bytes ? large_.has_room() : small_.has_room();
+  }
+  void make_room_to_cache() {
+    small_.make_room();
+    large_.make_room();
+  }
+
   /// Frees a live block into the cache, unfenced, and says whether the lane is now due a fence.
-  /// If it throws, the block is still live.
-  [[nodiscard, gnu::always_inline]] bool cache(block& freed, const allowance& allowed) {
-    const block copy = freed;
-    const cached_block item{copy.address(), open_fence_, copy.units, blocks_.place_of(freed)};
-    const bool is_large = copy.bytes() >= large_bytes;
+  /// It needs `can_cache`.
+  [[nodiscard, gnu::always_inline]] bool cache(block& freed, const allowance& allowed) noexcept {
+    const bool is_large = freed.bytes() >= large_bytes;
+    const cached_block item{freed.address(), open_fence_, freed.units, blocks_.place_of(freed)};
     is_large ? large_.push(item) : small_.push(item);
+    const block copy = freed;
     freed.set_cached();
     count_as_gone(copy);
     unfenced_bytes_ += copy.bytes();
@@ -183,9 +189,10 @@ class alignas(64) lane {
     const cached_block item = found;
     const std::size_t unfenced = item.fence == open_fence_ ? 1 : 0;
     block& reused = blocks_.at(item.address, item.place);
+    const bool is_coarse = reused.is_coarse();
     reused.revive(item.bytes() - wanted.requested);
     unfenced_bytes_ -= unfenced * item.bytes();
-    unfenced_blocks_[reused.is_coarse()] -= unfenced;
+    unfenced_blocks_[is_coarse] -= unfenced;
     live_bytes_ += wanted.requested;
     excess_bytes_ += item.bytes() - wanted.requested;
     return item.address;

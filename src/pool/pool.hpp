@@ -9,8 +9,10 @@
 namespace millpond {
 
 /// The stream-ordered pool behind every public one: lanes over a stock, over some backing.
-/// Every member is thread-safe. This file has the warm path, which takes one lane's lock.
-/// Its inlining is forced, since the compiler's own choice varies with the size of the unit.
+/// Every member is thread-safe.
+///
+/// The warm path, here and in warm_path.cpp, takes one lane's lock. Each of its steps ends by
+/// jumping to the next, and so has no registers to save: what is unusual goes in another step.
 class pool : public std::enable_shared_from_this<pool> {
  public:
   pool(const pool_settings& settings, const backing_factory& make_backing)
@@ -21,15 +23,9 @@ class pool : public std::enable_shared_from_this<pool> {
     if (must_refuse(bytes, alignment)) [[unlikely]] {
       return refuse(bytes, alignment);
     }
-    const need wanted{bytes, alignment};
-    lane* const own = enter(stream, stock_.lanes.guess(stream));
-    if (own == nullptr) [[unlikely]] {
-      return allocate_in_capture(stream, wanted);
-    }
-    const std::uintptr_t address = own->reuse(wanted, stock_.budget.per_lane());
-    if (address == 0) return allocate_from_heap(*own, wanted, true);
-    own->lock.unlock();
-    return reinterpret_cast<void*>(address);
+    lane* const guess = stock_.lanes.guess(stream);
+    return try_direct(guess, stream) ? allocate_in(*guess, bytes, alignment)
+                                     : allocate_by_id(stream, bytes, alignment);
   }
 
   /// A block that no work uses any more, for a call that was given this stream.
@@ -40,23 +36,10 @@ class pool : public std::enable_shared_from_this<pool> {
       return;
     }
     const auto address = reinterpret_cast<std::uintptr_t>(pointer);
-    try {
-      lane* const guess = stock_.lanes.guess(stream);
-      // The driver's queries then hide the cache miss.
-      if (guess != nullptr) guess->prefetch(address);
-      lane* const own = enter(stream, guess);
-      if (own == nullptr) [[unlikely]] {
-        return free_tracked(stream, address);
-      }
-      std::unique_lock locked{own->lock, std::adopt_lock};
-      block* const freed = own->find_live(address);
-      if (freed == nullptr) [[unlikely]] {
-        return free_foreign(*own, std::move(locked), address);
-      }
-      if (own->cache(*freed, stock_.budget.per_lane())) settle(*own, std::move(locked));
-    } catch (...) {
-      free_unordered(stream, address);
-    }
+    lane* const guess = stock_.lanes.guess(stream);
+    // The lock and the driver's queries then hide the cache miss.
+    if (guess != nullptr) guess->prefetch(address);
+    try_direct(guess, stream) ? free_in(*guess, address) : free_by_id(stream, address);
   }
 
   void use_on(const void* pointer, CUstream stream);
@@ -103,20 +86,24 @@ class pool : public std::enable_shared_from_this<pool> {
     return bytes - 1 >= block::max_bytes || alignment > block::max_bytes || driver::closed();
   }
 
-  /// The stream's lane, locked; or null while the stream captures.
-  [[gnu::always_inline]] lane* enter(CUstream stream, lane* guess) {
-    if (guess != nullptr && guess->direct == stream) {
-      guess->lock.lock();
-      if (guess->direct == stream) [[likely]] {
-        return guess;
-      }
-      guess->lock.unlock();
+  /// Locks the lane if it is sure to be the stream's.
+  [[gnu::always_inline]] static bool try_direct(lane* guess, CUstream stream) noexcept {
+    if (guess == nullptr || guess->direct != stream) return false;
+    guess->lock.lock();
+    if (guess->direct == stream) [[likely]] {
+      return true;
     }
+    guess->lock.unlock();
+    return false;
+  }
+
+  /// The stream's lane, locked; or null while the stream captures.
+  [[gnu::always_inline]] lane* enter(CUstream stream) {
     const stream_id id = stock_.identity.id_of(stream);
     if (id == stream_id::none) [[unlikely]] {
       return nullptr;
     }
-    guess = stock_.lanes.guess(id);
+    lane* const guess = stock_.lanes.guess(id);
     if (guess != nullptr && guess->id == id) [[likely]] {
       guess->lock.lock();
       if (guess->id == id) [[likely]] {
@@ -128,17 +115,28 @@ class pool : public std::enable_shared_from_this<pool> {
   }
   lane& bind(CUstream stream, stream_id id);
 
-  // allocate.cpp. The first two are given a locked lane, and unlock it.
-  void* allocate_from_heap(lane& own, const need& wanted, bool stream_ordered);
+  // Whatever is given a lane named `own` gets it locked, and unlocks it.
+
+  // warm_path.cpp
+  void* allocate_by_id(CUstream stream, std::size_t bytes, std::size_t alignment);
+  void* allocate_in(lane& own, std::size_t bytes, std::size_t alignment);
+  void* allocate_large_in(lane& own, std::size_t bytes, std::size_t alignment);
+  void free_by_id(CUstream stream, std::uintptr_t address) noexcept;
+  void free_in(lane& own, std::uintptr_t address) noexcept;
+
+  // allocate.cpp
+  void* allocate_from_heap(lane& own, std::size_t bytes, std::size_t alignment,
+                           bool stream_ordered);
   void* allocate_slowly(lane& own, const need& wanted, bool stream_ordered);
-  void* allocate_in_capture(CUstream stream, const need& wanted);
+  void* allocate_in_capture(CUstream stream, std::size_t bytes, std::size_t alignment);
   block find(pool_lock& lock, const need& wanted, const requester& who);
   void* refuse(std::size_t bytes, std::size_t alignment);
   [[noreturn]] void fail(std::size_t bytes, const shortage& why);
 
   // free.cpp
-  void settle(lane& own, lane_lock locked) noexcept;
-  void free_foreign(lane& own, lane_lock locked, std::uintptr_t address);
+  void settle(lane& own) noexcept;
+  void free_slowly(lane& own, std::uintptr_t address) noexcept;
+  bool adopt_foreign(lane& taker, lane_lock& locked, std::uintptr_t address);
   void free_tracked(CUstream stream, std::uintptr_t address);
   void free_unordered(CUstream stream, std::uintptr_t address) noexcept;
   bool free_into_capture(tracked_entry& freed, CUstream stream);

@@ -38,7 +38,7 @@ void stock::flush(lane& locked) noexcept {
   flush(locked, zone::large);
 }
 
-void stock::flush_large_unfenced(lane& locked) {
+[[gnu::hot]] void stock::flush_large_unfenced(lane& locked) {
   // A view's addresses say nothing of where its pieces are at home.
   if (mover != nullptr && mover->has_blocks() &&
       locked.caches([this](range_id block) { return ranges[block].stitched; })) {
@@ -68,7 +68,7 @@ std::vector<extent> stock::fenced_parts(const lane& locked) const {
   return parts;
 }
 
-void stock::tidy_for_large(lane& locked) {
+[[gnu::hot]] void stock::tidy_for_large(lane& locked) {
   budget.note_large_take();
   // Among threads no round is like the last, and calls into the driver are dear.
   if (budget.is_contended()) return;

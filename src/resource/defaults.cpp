@@ -182,7 +182,7 @@ scoped_default_pool::~scoped_default_pool() {
   defaults->pool.end_override(this, ended);
 }
 
-any_resource<> get_default_resource(device_id device) {
+[[gnu::hot]] any_resource<> get_default_resource(device_id device) {
   driver::require_open();
   shard& own = own_shard();
   shared_resource answer;

@@ -19,9 +19,6 @@ handler_slot& the_handler() {
   return *slot;
 }
 
-// A plain pointer, so that it still works while the thread's other locals are destroyed.
-constinit thread_local deferred_faults* holder = nullptr;
-
 void print(std::string_view message) noexcept {
   std::fprintf(stderr, "millpond: %.*s\n", static_cast<int>(message.size()), message.data());
 }
@@ -48,19 +45,10 @@ void report_error(const error_report& report) noexcept {
   }
 }
 
-deferred_faults::deferred_faults() noexcept : outermost_{holder == nullptr} {
-  if (outermost_) holder = this;
-}
-
-deferred_faults::~deferred_faults() {
-  if (!outermost_) return;
-  holder = nullptr;
-  for (const error_report& report : reports_) report_error(report);
-}
-
 void report_fault(error_kind kind, const void* pointer, std::string_view message) noexcept {
   try {
     error_report report{kind, pointer, std::string{message}};
+    deferred_faults* const holder = deferred_faults::holder();
     if (holder == nullptr) return report_error(report);
     holder->reports_.push_back(std::move(report));
   } catch (const std::bad_alloc&) {

@@ -11,15 +11,28 @@ namespace millpond {
 /// user's handler runs after the lock is released.
 class deferred_faults {
  public:
-  deferred_faults() noexcept;
+  deferred_faults() noexcept : holder_{holder()} {
+    if (holder_ == nullptr) holder_ = this;
+  }
   deferred_faults(const deferred_faults&) = delete;
   deferred_faults& operator=(const deferred_faults&) = delete;
-  ~deferred_faults();
+  ~deferred_faults() {
+    if (holder_ != this) return;
+    holder_ = nullptr;
+    for (const error_report& report : reports_) report_error(report);
+  }
 
  private:
   friend void report_fault(error_kind, const void*, std::string_view) noexcept;
 
-  bool outermost_;
+  /// The thread's outermost one. A plain pointer, so that it still works while the thread's other
+  /// locals are destroyed.
+  static deferred_faults*& holder() noexcept {
+    static constinit thread_local deferred_faults* outermost = nullptr;
+    return outermost;
+  }
+
+  deferred_faults*& holder_;
   std::vector<error_report> reports_;
 };
 

@@ -104,11 +104,14 @@ cached_block freed(std::uintptr_t address, std::size_t bytes, fence_number fence
   return {address, fence, static_cast<std::uint32_t>(bytes / unit_bytes), 0};
 }
 
+void push(auto& cache, const cached_block& added) {
+  cache.make_room();
+  cache.push(added);
+}
+
 /// The address, or 0. The small cache may give up to 1/8 too much.
 std::uintptr_t pop(small_cache& cache, const need& wanted) {
-  const cached_block* const found = cache.pop(wanted, [&](std::size_t units) {
-    return units * unit_bytes <= wanted.bytes + wanted.bytes / 8;
-  });
+  const cached_block* const found = cache.pop(wanted, [] { return true; });
   return found != nullptr ? found->address : 0;
 }
 
@@ -125,7 +128,7 @@ void drain(large_cache& cache, fence_number open, const auto& visit) { cache.dra
 
 TEST(small_cache, can_drain_its_bulky_blocks_alone) {
   small_cache cache;
-  for (const std::size_t bytes : {4 * kib, 64 * kib, 512 * kib}) cache.push(freed(bytes, bytes));
+  for (const std::size_t bytes : {4 * kib, 64 * kib, 512 * kib}) push(cache, freed(bytes, bytes));
   std::size_t drained = 0;
   cache.drain(64 * kib, 2, [&](const cached_block& each) { drained += each.bytes(); });
   EXPECT_EQ(drained, 576 * kib);
@@ -134,14 +137,14 @@ TEST(small_cache, can_drain_its_bulky_blocks_alone) {
 
 TEST(small_cache, gives_the_newest_of_the_size_and_else_a_near_one_that_is_accepted) {
   small_cache cache;
-  cache.push(freed(1 * mib, 4 * kib));
-  cache.push(freed(2 * mib, 4 * kib));
-  cache.push(freed(3 * mib, 4 * kib + 512));
-  cache.push(freed(4 * mib, 4 * kib + 768));
+  push(cache, freed(1 * mib, 4 * kib));
+  push(cache, freed(2 * mib, 4 * kib));
+  push(cache, freed(3 * mib, 4 * kib + 512));
+  push(cache, freed(4 * mib, 4 * kib + 768));
   for (const std::uintptr_t expected : {2 * mib, 1 * mib, 3 * mib, std::size_t{0}}) {
     EXPECT_EQ(pop(cache, {4 * kib - 1, 1}), expected);
   }
-  cache.push(freed(5 * mib, mib - unit_bytes));
+  push(cache, freed(5 * mib, mib - unit_bytes));
   EXPECT_EQ(pop(cache, {mib - unit_bytes, 2 * mib}), 0U);
   EXPECT_EQ(pop(cache, {mib - unit_bytes, mib}), 5 * mib);
   EXPECT_EQ(pop(cache, {mib - unit_bytes, 1}), 0U);
@@ -149,11 +152,11 @@ TEST(small_cache, gives_the_newest_of_the_size_and_else_a_near_one_that_is_accep
 
 TEST(large_cache, gives_the_newest_that_is_aligned_and_hardly_too_large) {
   large_cache cache;
-  cache.push(freed(4096 * mib, 64 * mib));
-  cache.push(freed(1024 * mib, 64 * mib + 512 * kib));
-  cache.push(freed(2048 * mib, 64 * mib + 512 * kib + unit_bytes));
-  cache.push(freed(3001 * mib, 64 * mib));
-  cache.push(freed(8192 * mib, 513 * mib));
+  push(cache, freed(4096 * mib, 64 * mib));
+  push(cache, freed(1024 * mib, 64 * mib + 512 * kib));
+  push(cache, freed(2048 * mib, 64 * mib + 512 * kib + unit_bytes));
+  push(cache, freed(3001 * mib, 64 * mib));
+  push(cache, freed(8192 * mib, 513 * mib));
   for (const std::uintptr_t expected : {1024 * mib, 4096 * mib, std::size_t{0}}) {
     EXPECT_EQ(pop(cache, {64 * mib, 2 * mib}), expected);
   }
@@ -175,7 +178,7 @@ void compare_with_a_map(std::size_t least_bytes, std::size_t doublings) {
     bool sound = true;
     if (random() % 2 == 0) {
       fence += random() % 2;
-      cache.push(model[step * unit_bytes] = freed(step * unit_bytes, wanted.bytes, fence));
+      push(cache, model[step * unit_bytes] = freed(step * unit_bytes, wanted.bytes, fence));
     } else if (random() % 100 == 0) {
       const fence_number open = fence + 1 - random() % 50;
       drain(cache, open, [&](const cached_block& each) {
