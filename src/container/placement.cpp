@@ -64,7 +64,7 @@ placement& placement::operator=(const placement& other) noexcept = default;
 [[gnu::hot]] placement::~placement() = default;
 
 [[gnu::hot]] void* placement::allocate(std::size_t count, std::size_t element_bytes,
-                          std::size_t alignment) const {
+                                       std::size_t alignment) const {
   if (count == 0) return nullptr;
   if (count > PTRDIFF_MAX / element_bytes) {
     throw std::length_error{std::to_string(count) + " elements of " +
@@ -77,7 +77,8 @@ placement& placement::operator=(const placement& other) noexcept = default;
   return pointer;
 }
 
-[[gnu::hot]] void placement::deallocate(void* pointer, std::size_t bytes, std::size_t alignment) const noexcept {
+[[gnu::hot]] void placement::deallocate(void* pointer, std::size_t bytes,
+                                        std::size_t alignment) const noexcept {
   if (pointer == nullptr || driver::closed()) return;
   try {
     const auto guard = guard_if(needs_guard_, device_);

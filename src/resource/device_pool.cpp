@@ -184,7 +184,8 @@ declaration device_pool::announce_capture() {
 
 void device_pool::enable_peer_access(device_id peer) { state_->core->enable_peer_access(peer); }
 
-[[gnu::hot]] void* device_pool::do_allocate(stream_ref stream, std::size_t bytes, std::size_t alignment) {
+[[gnu::hot]] void* device_pool::do_allocate(stream_ref stream, std::size_t bytes,
+                                            std::size_t alignment) {
   if (process_meter::is_watched()) [[unlikely]] {
     return state_->allocate_watched(detail::route{stream}, bytes, alignment);
   }
@@ -192,7 +193,7 @@ void device_pool::enable_peer_access(device_id peer) { state_->core->enable_peer
 }
 
 [[gnu::hot]] void device_pool::do_deallocate(stream_ref stream, void* pointer, std::size_t bytes,
-                                std::size_t alignment) noexcept {
+                                             std::size_t alignment) noexcept {
   if (process_meter::is_watched()) [[unlikely]] {
     return state_->deallocate_watched(stream, pointer, bytes, alignment);
   }

@@ -38,12 +38,14 @@ void pinned_pool::use_on(const void* pointer, stream_ref stream) {
   state_->core->use_on(pointer, stream.get());
 }
 
-[[gnu::hot]] void* pinned_pool::do_allocate(stream_ref stream, std::size_t bytes, std::size_t alignment) {
+[[gnu::hot]] void* pinned_pool::do_allocate(stream_ref stream, std::size_t bytes,
+                                            std::size_t alignment) {
   return state_->core->allocate_idle(stream.get(), bytes, alignment);
 }
 
-[[gnu::hot]] void pinned_pool::do_deallocate(stream_ref stream, void* pointer, std::size_t /*bytes*/,
-                                std::size_t /*alignment*/) noexcept {
+[[gnu::hot]] void pinned_pool::do_deallocate(stream_ref stream, void* pointer,
+                                             std::size_t /*bytes*/,
+                                             std::size_t /*alignment*/) noexcept {
   state_->core->deallocate(stream.get(), pointer);
 }
 
