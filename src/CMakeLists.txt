@@ -17,11 +17,13 @@ add_library(millpond SHARED
   caller/thread_slot.cpp
   check/annotations.cpp
   check/checker.cpp
+  check/checker_list.cpp
   check/checking_layer.cpp
   check/fence_queues.cpp
   check/guarded_block.cpp
   check/inspector.cpp
   check/quarantine.cpp
+  check/room_maker.cpp
   container/placement.cpp
   container/transfers.cpp
   driver/device.cpp

@@ -26,11 +26,6 @@ class checking_layer final : public outer_layer {
   pool_usage usage() override;
 
  private:
-  /// Runs a request of the core for `bytes` more, again while a quarantine has anything to give.
-  template <class Request>
-  auto with_room(std::optional<stream_ref> stream, std::size_t bytes, Request request);
-  void make_room(std::optional<stream_ref> stream, std::size_t bytes, const out_of_memory& error);
-
   std::shared_ptr<checker> checker_;
   call_sites sites_;
 };

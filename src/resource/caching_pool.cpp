@@ -3,6 +3,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "check/room_maker.hpp"
 #include "driver/memory.hpp"
 #include "driver/scopes.hpp"
 #include "pool/chunk_backing.hpp"
@@ -78,6 +79,12 @@ struct cache::state {
         upstream{source},
         host_ordered{settings.host_ordered} {}
 
+  /// Checked pools may be keeping the device's last memory in quarantine.
+  template <class Request>
+  void* with_room(std::size_t bytes, Request request) const {
+    return host_ordered ? request() : checking::with_room({*core->device(), bytes}, request);
+  }
+
   open_pool core;
   shared_resource upstream;
   bool host_ordered;
@@ -88,7 +95,8 @@ cache::cache(const shared_resource& upstream, const caching_pool_options& option
 
 void* cache::allocate(stream_ref stream, std::size_t bytes, std::size_t alignment) {
   if (state_->host_ordered) return state_->core->allocate_idle(stream.get(), bytes, alignment);
-  return state_->core->allocate(stream.get(), bytes, alignment);
+  return state_->with_room(bytes,
+                           [&] { return state_->core->allocate(stream.get(), bytes, alignment); });
 }
 
 void cache::deallocate(stream_ref stream, void* pointer) noexcept {
@@ -96,7 +104,8 @@ void cache::deallocate(stream_ref stream, void* pointer) noexcept {
 }
 
 void* cache::allocate_sync(std::size_t bytes, std::size_t alignment) {
-  return state_->core->allocate_idle(CU_STREAM_LEGACY, bytes, alignment);
+  return state_->with_room(
+      bytes, [&] { return state_->core->allocate_idle(CU_STREAM_LEGACY, bytes, alignment); });
 }
 
 std::size_t cache::trim(std::size_t keep) { return state_->core.trim(keep); }

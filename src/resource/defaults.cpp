@@ -106,7 +106,7 @@ shared_resource with_own_count(const any_resource<>& resource) {
 }
 
 // Null while the device has neither a resource nor a pool.
-shared_resource refill(shard& own, device_id device) {
+[[gnu::noinline]] shared_resource refill(shard& own, device_id device) {
   const std::lock_guard lock{the_registry().mutex};
   const auto found = the_registry().devices.find(device.value());
   if (found == the_registry().devices.end()) return nullptr;
@@ -143,7 +143,7 @@ device_id device_to_install_on(const any_resource<>& resource, std::optional<dev
 
 }  // namespace
 
-device_pool default_pool(device_id device) {
+[[gnu::noinline]] device_pool default_pool(device_id device) {
   driver::require_open();
   for (std::optional<device_pool> made;; made.emplace(device)) {
     const std::lock_guard lock{the_registry().mutex};

@@ -4,6 +4,10 @@
 #include <unistd.h>
 
 #include <random>
+#include <tuple>
+
+#include <millpond/caching_pool.hpp>
+#include <millpond/cuda_resource.hpp>
 
 #include "check/fixture.hpp"
 
@@ -81,6 +85,19 @@ TEST_F(checked_pool, a_full_device_empties_the_quarantine_of_another_pool) {
   sim::set_stream_lag(first(), until_awaited);
   cycle(hoarder, first(), 40 * mib);
   EXPECT_TRUE(fits(pool, second(), 40 * mib));
+}
+
+TEST_F(checked_pool, a_caching_pool_on_a_full_device_empties_the_quarantine_too) {
+  leave_on_device(64 * mib);
+  device_pool hoarder = pool_with();
+  caching_pool pool{cuda_resource{}};
+  sim::set_stream_lag(first(), until_awaited);
+  cycle(hoarder, first(), 40 * mib);
+  pool.deallocate(second(), pool.allocate(second(), 40 * mib), 40 * mib);
+  cycle(hoarder, first(), 40 * mib);
+  pool.deallocate_sync(pool.allocate_sync(40 * mib), 40 * mib);
+  EXPECT_EQ(pool.usage().held_bytes, 40 * mib);
+  EXPECT_THROW(std::ignore = pool.allocate(second(), 80 * mib), out_of_memory);
 }
 
 TEST_F(checked_pool, a_request_waits_for_any_number_of_another_pools_quarantined_blocks) {
