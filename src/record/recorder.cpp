@@ -48,9 +48,15 @@ struct recording_thread {
 
 constinit thread_local recording_thread this_thread;
 
+struct listed_recorder {
+  std::weak_ptr<recorder> writer;
+  /// It outlasts `writer`, whose destructor still has the file.
+  std::weak_ptr<void> file_in_use;
+};
+
 struct recorder_list {
   std::timed_mutex mutex;
-  std::map<std::string, std::weak_ptr<recorder>> by_path;
+  std::map<std::string, listed_recorder> by_path;
   std::map<std::string, std::shared_ptr<recorder>> lasting_by_name;
   /// In a forked child, the parent's, which is left as it was.
   const recorder_list* inherited = nullptr;
@@ -69,7 +75,7 @@ constinit std::atomic<unsigned> fork_generation{0};
                               std::chrono::system_clock::now() + std::chrono::seconds{1}};
   if (!lock) return;
   for (const auto& each : list->by_path) {
-    if (const auto alive = each.second.lock()) alive->end_of_process();
+    if (const auto alive = each.second.writer.lock()) alive->end_of_process();
   }
 }
 
@@ -126,20 +132,30 @@ std::shared_ptr<recorder> recorder::of_file(const std::string& name, std::size_t
   recorder_list& list = the_recorders();
   std::shared_ptr<recorder> found;
   bool is_new = false;
-  {
+  for (unsigned round = 0; found == nullptr; ++round) {
+    if (round != 0) back_off(round);
     const std::lock_guard lock{list.mutex};
-    std::erase_if(list.by_path, [](const auto& each) { return each.second.expired(); });
-    if (lasting) found = list.lasting_by_name[name];
-    if (found == nullptr) found = list.by_path[path].lock();
-    is_new = found == nullptr;
-    if (is_new) {
-      // A forked child can neither join the writer nor trust what it left.
-      const auto destroy = [](const recorder* ended) {
+    std::erase_if(list.by_path, [](const auto& each) { return each.second.file_in_use.expired(); });
+    is_new = !list.by_path.contains(path);
+    if (const auto named = list.lasting_by_name.find(name);
+        lasting && named != list.lasting_by_name.end()) {
+      found = named->second;
+      is_new = false;
+    } else if (is_new) {
+      const auto in_use = std::make_shared<bool>();
+      auto destroy = [held = in_use](const recorder* ended) mutable {
+        // The handler may well record to this file again.
+        const deferred_faults faults;
+        // A forked child can neither join the writer nor trust what it left.
         if (!ended->is_inherited()) delete ended;
+        held.reset();
       };
-      list.by_path[path] = found = {new recorder{path, flight_events}, destroy};
+      found = {new recorder{path, flight_events}, std::move(destroy)};
+      list.by_path[path] = {found, in_use};
+    } else {
+      found = list.by_path[path].writer.lock();
     }
-    if (lasting) list.lasting_by_name[name] = found;
+    if (lasting && found != nullptr) list.lasting_by_name[name] = found;
   }
   if (found->flight_events_ != flight_events) {
     throw std::invalid_argument{
@@ -213,6 +229,7 @@ void recorder::finish(action order) noexcept {
 }
 
 void recorder::end_of_process() noexcept {
+  exiting_ = true;
   await_order(action::end, steady_clock::now() + std::chrono::seconds{60});
   report_failure(false);
 }
@@ -261,9 +278,9 @@ void recorder::write_until_stopped() noexcept {
   }
 }
 
-// The picture of a failure stays, and a pipe can't be begun anew.
+// The picture of a failure stays, a pipe can't be begun anew, and the exit could cut a save off.
 bool recorder::has_unsaved_window() const noexcept {
-  return flight_ && flight_->has_unwritten() && !saw_failure_ && file_.is_regular();
+  return flight_ && flight_->has_unwritten() && !saw_failure_ && file_.is_regular() && !exiting_;
 }
 
 // A process that is killed gets no chance to write, so this is done in advance: ever more seldom,

@@ -47,7 +47,7 @@ class recorder {
     } catch (const std::bad_alloc&) {
       note(action::failure, nullptr, bytes, named, site, origin());
       // The program may be about to abort. A flush could move a flight recorder past the row.
-      finish(action::end);
+      end_of_use();
       throw;
     }
   }
@@ -90,6 +90,7 @@ class recorder {
   const std::size_t flight_events_;
   std::atomic<phase> phase_{phase::recording};
   std::atomic<bool> stopping_{false};
+  std::atomic<bool> exiting_{false};
   /// Set before `phase::failed`.
   int error_ = 0;
 

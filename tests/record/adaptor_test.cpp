@@ -275,6 +275,20 @@ TEST_F(recording, earlier_traces_are_renamed_and_the_user_is_told) {
   EXPECT_THAT(column(file, "Size"), ElementsAre("3"));
 }
 
+TEST_F(recording, a_recorder_waits_for_the_end_of_the_last_one_on_its_file) {
+  const std::jthread other{[&] {
+    host_recorder ending{numbered_blocks{}, file, {.flight_events = 200'000}};
+    for (int step = 0; step < 100'000; ++step) cycle(ending, 1);
+  }};
+  // It writes its rows only at its end, which so takes a while.
+  std::error_code missing;
+  while (std::filesystem::file_size(file, missing) < 1000 || missing) std::this_thread::yield();
+  testing::internal::CaptureStderr();
+  EXPECT_EQ((host_recorder{numbered_blocks{}, file}.file()), file);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(), HasSubstr("the earlier trace"));
+  EXPECT_EQ(std::ranges::count(text_of(path("trace.1.csv")), '\n'), 200'001);
+}
+
 TEST_F(recording, a_file_that_cant_be_a_trace_is_refused_with_the_cause) {
   std::ofstream{file} << "precious,data\n";
   const std::pair<std::string, const char*> cases[] = {{file, "is no trace"},

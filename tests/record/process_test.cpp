@@ -8,6 +8,8 @@
 #include <memory>
 #include <thread>
 
+#include <millpond/detail/framework.hpp>
+
 #include "record/fixture.hpp"
 
 namespace millpond::test {
@@ -119,6 +121,20 @@ TEST_F(recording, quick_exit_writes_everything) {
   };
   EXPECT_EXIT(program(), ExitedWithCode(0), "^$");
   EXPECT_EQ(column(file, "Action").size(), 2U);
+}
+
+TEST_F(recording, a_flight_recorder_begins_no_save_that_the_exit_could_cut_off) {
+  const auto program = [&] {
+    host_recorder recorded{numbered_blocks{}, file, {.flight_events = 2}};
+    cycle(recorded, 1);
+    detail::end_recordings();
+    for (int step = 0; step < 10; ++step) cycle(recorded, 2);
+    // The first save is due after two seconds.
+    std::this_thread::sleep_for(std::chrono::milliseconds{2200});
+    _exit(0);
+  };
+  EXPECT_EXIT(program(), ExitedWithCode(0), "^$");
+  EXPECT_THAT(column(file, "Size"), ElementsAre("1", "1"));
 }
 
 TEST_F(recording, a_child_harms_its_parents_trace_neither_by_inheriting_nor_by_naming_it) {
