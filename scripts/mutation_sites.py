@@ -45,7 +45,7 @@ TABLE = {
     "pool/free.cpp": [
         "«!OFF && »likely != nullptr",
         "«!OFF && »!stock_.tracked.contains(",
-        "if (!moved) return «OFF ? void() : »free_tracked(",
+        "return «OFF ? void() : »free_tracked(",
         "0, «OFF ? std::make_shared<std::atomic<bool>>(true) : »joined->graph)",
         "if («!OFF && »!captures)",
     ],

@@ -1,4 +1,7 @@
-"""Each command of the manual is run, or else gets the strongest check that is cheap."""
+"""Each command of the manual is run, or else gets the strongest check that is cheap.
+
+test_newcomer.py runs those that take minutes.
+"""
 
 import functools
 import gzip
@@ -11,7 +14,8 @@ import sys
 
 import pytest
 from cmake_project import write_project
-from pages import ROOT, blocks
+from commands import cases, commands, words_of
+from pages import ROOT
 from programs import write
 
 TRACE = "Thread,Time,Action,Pointer,Size,Stream\n1,00:00:00.0,allocate,0x100,1024,0\n"
@@ -21,27 +25,6 @@ TORCHRUN = """#!/bin/bash -e
 [[ $1 == --nproc-per-node ]]
 for ((rank = 0; rank < $2; ++rank)); do RANK=$rank python "${@:3}"; done
 """
-
-
-def commands():
-    """Where each is, and its text without the comment."""
-    for block in blocks("sh"):
-        for found in re.finditer(r"(?:.*\\\n)*.+", block.text):
-            line = block.line + block.text.count("\n", 0, found.start())
-            if text := re.sub(r"(^|\s+)# .*", "", found[0].replace("\\\n", "")):
-                yield f"{block.page}:{line}", text
-
-
-def words_of(command):
-    return shlex.split(re.sub(r"^(\w+=\S+ )*", "", command))
-
-
-def cases(pattern):
-    return [
-        pytest.param(command, id=place)
-        for place, command in commands()
-        if re.match(pattern, shlex.join(words_of(command)))
-    ]
 
 
 KINDS = []
