@@ -28,7 +28,7 @@ lane& pool::bind(CUstream stream, stream_id id) {
   if (must_refuse(bytes, alignment)) {
     return refuse(bytes, alignment);
   }
-  lane* const own = enter(stream);
+  lane* const own = enter(stream, nullptr);
   if (own == nullptr) return allocate_in_capture(stream, bytes, alignment);
   return allocate_from_heap(*own, bytes, alignment, false);
 }

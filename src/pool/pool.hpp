@@ -25,7 +25,7 @@ class pool : public std::enable_shared_from_this<pool> {
     }
     lane* const guess = stock_.lanes.guess(stream);
     return try_direct(guess, stream) ? allocate_in(*guess, bytes, alignment)
-                                     : allocate_by_id(stream, bytes, alignment);
+                                     : allocate_by_id(stream, bytes, alignment, guess);
   }
 
   /// A block that no work uses any more, for a call that was given this stream.
@@ -39,7 +39,7 @@ class pool : public std::enable_shared_from_this<pool> {
     lane* const guess = stock_.lanes.guess(stream);
     // The lock and the driver's queries then hide the cache miss.
     if (guess != nullptr) guess->prefetch(address);
-    try_direct(guess, stream) ? free_in(*guess, address) : free_by_id(stream, address);
+    try_direct(guess, stream) ? free_in(*guess, address) : free_by_id(stream, address, guess);
   }
 
   void use_on(const void* pointer, CUstream stream);
@@ -98,19 +98,21 @@ class pool : public std::enable_shared_from_this<pool> {
   }
 
   /// The stream's lane, locked; or null while the stream captures.
-  [[gnu::always_inline]] lane* enter(CUstream stream) {
+  [[gnu::always_inline]] lane* enter(CUstream stream, lane* guess) {
     const stream_id id = stock_.identity.id_of(stream);
     if (id == stream_id::none) [[unlikely]] {
       return nullptr;
     }
-    lane* const guess = stock_.lanes.guess(id);
-    if (guess != nullptr && guess->id == id) [[likely]] {
-      guess->lock.lock();
-      if (guess->id == id) [[likely]] {
-        return guess;
-      }
-      guess->lock.unlock();
+    // The handle's guess is there at once, where the id's takes two more loads after the queries.
+    if (guess == nullptr || guess->id != id) [[unlikely]] {
+      guess = stock_.lanes.guess(id);
+      if (guess == nullptr || guess->id != id) return &bind(stream, id);
     }
+    guess->lock.lock();
+    if (guess->id == id) [[likely]] {
+      return guess;
+    }
+    guess->lock.unlock();
     return &bind(stream, id);
   }
   lane& bind(CUstream stream, stream_id id);
@@ -118,10 +120,10 @@ class pool : public std::enable_shared_from_this<pool> {
   // Whatever is given a lane named `own` gets it locked, and unlocks it.
 
   // warm_path.cpp
-  void* allocate_by_id(CUstream stream, std::size_t bytes, std::size_t alignment);
+  void* allocate_by_id(CUstream stream, std::size_t bytes, std::size_t alignment, lane* guess);
   void* allocate_in(lane& own, std::size_t bytes, std::size_t alignment);
   void* allocate_large_in(lane& own, std::size_t bytes, std::size_t alignment);
-  void free_by_id(CUstream stream, std::uintptr_t address) noexcept;
+  void free_by_id(CUstream stream, std::uintptr_t address, lane* guess) noexcept;
   void free_in(lane& own, std::uintptr_t address) noexcept;
 
   // allocate.cpp

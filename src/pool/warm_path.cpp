@@ -6,8 +6,8 @@
 namespace millpond {
 
 [[gnu::hot, gnu::noinline]] void* pool::allocate_by_id(CUstream stream, std::size_t bytes,
-                                                       std::size_t alignment) {
-  lane* const own = enter(stream);
+                                                       std::size_t alignment, lane* guess) {
+  lane* const own = enter(stream, guess);
   if (own == nullptr) [[unlikely]] {
     return allocate_in_capture(stream, bytes, alignment);
   }
@@ -34,11 +34,11 @@ namespace millpond {
   return reinterpret_cast<void*>(address);
 }
 
-[[gnu::hot, gnu::noinline]] void pool::free_by_id(CUstream stream,
-                                                  std::uintptr_t address) noexcept {
+[[gnu::hot, gnu::noinline]] void pool::free_by_id(CUstream stream, std::uintptr_t address,
+                                                  lane* guess) noexcept {
   lane* own = nullptr;
   try {
-    own = enter(stream);
+    own = enter(stream, guess);
     if (own == nullptr) [[unlikely]] {
       return free_tracked(stream, address);
     }
