@@ -12,7 +12,7 @@ namespace millpond {
 /// Every member is thread-safe.
 ///
 /// The warm path, here and in warm_path.cpp, takes one lane's lock. Each of its steps ends by
-/// jumping to the next, and so has no registers to save: what is unusual goes in another step.
+/// jumping to the next, and so has few registers to save: what is unusual goes in another step.
 class pool : public std::enable_shared_from_this<pool> {
  public:
   pool(const pool_settings& settings, const backing_factory& make_backing)

@@ -150,6 +150,23 @@ TEST(small_cache, gives_the_newest_of_the_size_and_else_a_near_one_that_is_accep
   EXPECT_EQ(pop(cache, {mib - unit_bytes, 1}), 0U);
 }
 
+TEST(small_cache, gives_at_most_a_128th_too_much_unless_it_is_generous) {
+  small_cache cache;
+  push(cache, freed(mib, 129 * kib));
+  const auto never = [] { return false; };
+  EXPECT_EQ(cache.pop({128 * kib - unit_bytes, 1}, never), nullptr);
+  EXPECT_NE(cache.pop({128 * kib, 1}, never), nullptr);
+}
+
+TEST(small_cache, a_drain_finds_a_lone_block_of_any_size) {
+  small_cache cache;
+  for (std::size_t bytes = unit_bytes; bytes < large_bytes; bytes += unit_bytes) {
+    push(cache, freed(mib, bytes));
+    drain(cache, 2, [](const cached_block& /*each*/) {});
+    ASSERT_EQ(cache.size(), 0U) << bytes;
+  }
+}
+
 TEST(large_cache, gives_the_newest_that_is_aligned_and_hardly_too_large) {
   large_cache cache;
   push(cache, freed(4096 * mib, 64 * mib));
