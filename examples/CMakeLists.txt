@@ -13,6 +13,8 @@ function(millpond_add_example file)
   set(target example_${name})
   add_executable(${target} ${file})
   millpond_target_defaults(${target})
+  # Users copy these into projects that have only the language level of millpond::millpond.
+  set_target_properties(${target} PROPERTIES COMPILE_FEATURES "" CXX_STANDARD 17 CUDA_STANDARD 17)
   target_link_libraries(${target} PRIVATE millpond::millpond Threads::Threads)
   add_test(NAME example.${name} COMMAND ${target})
   set_tests_properties(example.${name} PROPERTIES TIMEOUT 300)

@@ -2,8 +2,8 @@
 
 #include <cstddef>
 #include <exception>
+#include <future>
 #include <iostream>
-#include <thread>
 
 #include <millpond/millpond.hpp>
 
@@ -34,10 +34,10 @@ void run() {
     const millpond::statistics_scope scope{stats, name, millpond::counted_threads::own};
     use_scratch(millpond::stream{}, bytes);
   };
-  {
-    const std::jthread loader{work, "loader", 8 * mib};
-    const std::jthread writer{work, "writer", 2 * mib};
-  }
+  auto loader = std::async(std::launch::async, work, "loader", 8 * mib);
+  auto writer = std::async(std::launch::async, work, "writer", 2 * mib);
+  loader.get();
+  writer.get();
 
   // RMM's stack of counters works too.
   stats.push_counters();

@@ -127,4 +127,4 @@ def build_nvcc_blocks(folder):
 
 
 def build_example(folder, name):
-    return Build(folder, name, (ROOT / "examples" / name).read_text(), host_compiler(20))
+    return Build(folder, name, (ROOT / "examples" / name).read_text(), host_compiler(17))
