@@ -136,12 +136,12 @@ std::shared_ptr<recorder> recorder::of_file(const std::string& name, std::size_t
     if (round != 0) back_off(round);
     const std::lock_guard lock{list.mutex};
     std::erase_if(list.by_path, [](const auto& each) { return each.second.file_in_use.expired(); });
-    is_new = !list.by_path.contains(path);
-    if (const auto named = list.lasting_by_name.find(name);
-        lasting && named != list.lasting_by_name.end()) {
-      found = named->second;
-      is_new = false;
-    } else if (is_new) {
+    if (lasting && list.lasting_by_name.contains(name)) {
+      found = list.lasting_by_name[name];
+    } else if (list.by_path.contains(path)) {
+      // Null while the file's last recorder is ending.
+      found = list.by_path[path].writer.lock();
+    } else {
       const auto in_use = std::make_shared<bool>();
       auto destroy = [held = in_use](const recorder* ended) mutable {
         // The handler may well record to this file again.
@@ -152,8 +152,7 @@ std::shared_ptr<recorder> recorder::of_file(const std::string& name, std::size_t
       };
       found = {new recorder{path, flight_events}, std::move(destroy)};
       list.by_path[path] = {found, in_use};
-    } else {
-      found = list.by_path[path].writer.lock();
+      is_new = true;
     }
     if (lasting && found != nullptr) list.lasting_by_name[name] = found;
   }
