@@ -1,4 +1,4 @@
-"""Work in libraries whose own caches are off. It takes turns as program.cu does.
+"""Work in libraries, most with their own caches off. It takes turns as program.cu does.
 
 Each line of input starts a turn.
 """
@@ -72,15 +72,46 @@ def torchvision() -> Round:
     return lambda index: float(model(images + index).sum())
 
 
-def jax() -> Round:
-    os.environ.update(XLA_PYTHON_CLIENT_ALLOCATOR="platform", XLA_PYTHON_CLIENT_PREALLOCATE="false")
+def _count_in_jax() -> Round:
     numpy = import_module("jax.numpy")
     return lambda index: float(((numpy.arange(COUNT) + index) % 1009).sum())
 
 
+def jax_cached() -> Round:
+    os.environ["XLA_PYTHON_CLIENT_MEM_FRACTION"] = "0.05"
+    return _count_in_jax()
+
+
+def jax_uncached() -> Round:
+    os.environ.update(XLA_PYTHON_CLIENT_ALLOCATOR="platform", XLA_PYTHON_CLIENT_PREALLOCATE="false")
+    return _count_in_jax()
+
+
+def jax_async() -> Round:
+    os.environ["XLA_PYTHON_CLIENT_ALLOCATOR"] = "cuda_async"
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    return _count_in_jax()
+
+
+def xgboost() -> Round:
+    library, numpy = import_module("xgboost"), import_module("numpy")
+    rows = numpy.random.default_rng(1).random((20_000, 20), dtype=numpy.float32)
+
+    def train(index: int) -> float:
+        table = library.DMatrix(rows[index:], rows[index:].sum(axis=1), nthread=1)
+        model = library.train({"device": "cuda", "nthread": 1}, table, num_boost_round=3)
+        return float(model.predict(table).sum())
+
+    return train
+
+
 LIBRARIES = {
     each.__name__: each
-    for each in (cupy, numba, torch_cached, torch_uncached, torch_async, torchvision, jax)
+    for each in (
+        *(cupy, numba, xgboost),
+        *(torch_cached, torch_uncached, torch_async, torchvision),
+        *(jax_cached, jax_uncached, jax_async),
+    )
 }
 
 

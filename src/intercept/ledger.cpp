@@ -9,6 +9,7 @@
 #include <millpond/default_pool.hpp>
 
 #include "check/checker_list.hpp"
+#include "check/settings.hpp"
 #include "driver/device.hpp"
 #include "driver/scopes.hpp"
 #include "intercept/handlers.hpp"
@@ -55,6 +56,8 @@ void open_to_users(const device_list& all) {
 }
 
 served_device* start_serving(CUcontext context) {
+  // memcheck can't see a block's ends inside a pool.
+  if (checking::is_under_sanitizer()) return nullptr;
   const device_id device = device_of(context);
   if (!driver::is_primary(context, device)) return nullptr;
   device_list& all = the_devices();

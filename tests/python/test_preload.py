@@ -89,6 +89,8 @@ def test_summary_counts_what_was_served_and_only_on_request(run):
     assert counts(run(LOOP, "--preload", "summary")) == (7, 0)
     assert run(LOOP) == ""
     assert counts(run(LOOP, "--preload=summary", MILLPOND_CONF="backend:chunks")) == (0, 7)
+    sanitized = run(LOOP, "--preload=summary", NV_SANITIZER_INJECTION_PORT_BASE="49152")
+    assert counts(sanitized) == (0, 7)
     assert "is not on, off or summary" in run(LOOP, "--preload", "yes", code=2)
 
 

@@ -1,0 +1,93 @@
+"""The preloaded library under real runtimes and tools. tests/preload has each call's contract."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from programs import output, python, write
+from torch_harness import needs_torch
+
+PREFIX = ["-m", "millpond", "run", "--preload", "summary"]
+RIGHT = "sum 23000997"
+ALL_SERVED = "served 6 allocations"
+
+
+def need(tool):
+    if not shutil.which(tool):
+        pytest.skip(f"needs {tool}")
+    return tool
+
+
+def compiled(folder, *flags):
+    source = Path(__file__).with_name("unchanged.cu")
+    subprocess.run([need("nvcc"), "-arch=native", *flags, source, "-o", folder / "a"], check=True)
+    return folder / "a"
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    return compiled(tmp_path_factory.mktemp("unchanged"))
+
+
+@pytest.mark.parametrize("runtime", ["static", "shared"])
+@pytest.mark.parametrize("stream", ["legacy", "per-thread"])
+def test_every_runtime_is_reached(runtime, stream, tmp_path):
+    made = compiled(tmp_path, f"--cudart={runtime}", f"--default-stream={stream}")
+    folders = [str(Path(shutil.which("nvcc")).resolve().parents[1] / "lib64")]
+    folders += filter(None, [os.environ.get("LD_LIBRARY_PATH")])
+    result = python(*PREFIX, "--", made, LD_LIBRARY_PATH=os.pathsep.join(folders))
+    assert RIGHT in output(result)
+    assert ALL_SERVED in result.stderr
+
+
+def test_limit_is_cudas_own_error(program):
+    result = python(*PREFIX, "--limit", "100MiB", "--", program)
+    assert (result.returncode, result.stdout) == (1, "cudaErrorMemoryAllocation\n")
+
+
+def test_overflow_serves_what_the_limit_refuses(program):
+    assert RIGHT in output(python(*PREFIX, "--limit", "100MiB", "--overflow", "1G", "--", program))
+
+
+def test_checking_mode_finds_an_overrun(program):
+    result = python(*PREFIX, "--", program, "overrun", MILLPOND_CONF="check:on")
+    assert "block of 4000 bytes" in result.stderr
+
+
+def test_compute_sanitizer_sees_each_block(program):
+    checked = [*PREFIX, "--", need("compute-sanitizer"), "--error-exitcode=9", program]
+    assert RIGHT in output(python(*checked))
+    assert "Invalid __global__ write" in python(*checked, "overrun").stdout
+
+
+def test_nsight_compute_replays_kernels_on_the_pool(program):
+    result = python(*PREFIX, "--", need("ncu"), "--clock-control=none", program)
+    if "ERR_NVGPUCTRPERM" in result.stdout:
+        pytest.skip("this user may not read the GPU's counters")
+    assert RIGHT in output(result)
+    assert result.stdout.count("Section: GPU Speed Of Light") == 3
+    assert ALL_SERVED in result.stdout + result.stderr
+
+
+@needs_torch
+def test_plug_ins_and_cuda_malloc_share_one_pool(tmp_path):
+    pytest.importorskip("cupy")
+    source = """
+        import cupy, millpond, torch
+
+        MIB = 1 << 20
+        pool = millpond.default_pool(0)
+        tensor = torch.ones(700 * MIB, dtype=torch.uint8, device="cuda")
+        del tensor
+        before = pool.usage().live_bytes
+        plain = cupy.cuda.runtime.malloc(700 * MIB)
+        assert pool.usage().live_bytes == before + 700 * MIB
+        cupy.cuda.runtime.free(plain)
+        assert cupy.ones(700 * MIB, dtype=cupy.uint8)[-1] == 1
+        square = torch.ones(256, 256, device="cuda")
+        assert (square @ square)[0, 0] == 256
+    """
+    write(tmp_path, {"job.py": source})
+    output(python(*PREFIX, "--limit", "1GiB", "job.py", cwd=tmp_path))
