@@ -27,13 +27,15 @@ void set_release_threshold(std::uint64_t bytes) {
   require(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &bytes));
 }
 
+constexpr int turns = 9;
+
 struct outcome {
-  double microseconds = 0;
-  std::vector<char> tree;
+  std::vector<double> microseconds;
+  std::vector<char> tree = std::vector<char>(sizeof(nanovdb::TreeData));
 };
 
 template <class Buffer, class Resource>
-outcome measure(buffer<nanovdb::Coord>& voxels, const stream& queue) {
+void take_turn(outcome& result, buffer<nanovdb::Coord>& voxels, const stream& queue) {
   const auto build = [&] {
     return nanovdb::tools::cuda::voxelsToGrid<nanovdb::ValueOnIndex, nanovdb::Coord*, Buffer,
                                               Resource>(voxels.data(), voxels.size(), 1.0, {},
@@ -46,14 +48,13 @@ outcome measure(buffer<nanovdb::Coord>& voxels, const stream& queue) {
     require(cudaStreamSynchronize(queue.get()));
     each = nanoseconds_since(start) / 1000;
   }
+  result.microseconds.push_back(median(times));
   // It has the counts and offsets of all nodes. The nodes have padding that nothing writes.
-  outcome result{median(times), std::vector<char>(sizeof(nanovdb::TreeData))};
   const auto grid = build();
   require(cudaStreamSynchronize(queue.get()));
   require(cudaMemcpy(result.tree.data(),
                      static_cast<const char*>(grid.deviceData()) + sizeof(nanovdb::GridData),
                      result.tree.size(), cudaMemcpyDefault));
-  return result;
 }
 
 bool print_row(std::size_t count, unsigned side, const stream& queue) {
@@ -65,13 +66,19 @@ bool print_row(std::size_t count, unsigned side, const stream& queue) {
 
   using nanovdb::cuda::DeviceBuffer;
   using nanovdb::cuda::DeviceResource;
-  set_release_threshold(0);
-  const outcome plain = measure<DeviceBuffer, DeviceResource>(voxels, queue);
-  const outcome ours = measure<nanovdb_buffer, nanovdb_resource>(voxels, queue);
-  set_release_threshold(UINT64_MAX);
-  const outcome tuned = measure<DeviceBuffer, DeviceResource>(voxels, queue);
-  std::printf("| %zu | %.0f | %.0f | %.0f | %s |\n", count, ours.microseconds, plain.microseconds,
-              tuned.microseconds, ours.tree == plain.tree ? "yes" : "NO");
+  outcome plain;
+  outcome ours;
+  outcome tuned;
+  for (int turn = 0; turn < turns; ++turn) {
+    set_release_threshold(0);
+    take_turn<DeviceBuffer, DeviceResource>(plain, voxels, queue);
+    take_turn<nanovdb_buffer, nanovdb_resource>(ours, voxels, queue);
+    set_release_threshold(UINT64_MAX);
+    take_turn<DeviceBuffer, DeviceResource>(tuned, voxels, queue);
+  }
+  std::printf("| %zu | %.0f | %.0f | %.0f | %s |\n", count, median(ours.microseconds),
+              median(plain.microseconds), median(tuned.microseconds),
+              ours.tree == plain.tree ? "yes" : "NO");
   return ours.tree == plain.tree;
 }
 

@@ -42,10 +42,10 @@ def send_weights(peer: Connection) -> list[float]:
     weights = [torch.empty(shape, dtype=torch.bfloat16, device="cuda") for shape in SHAPES]
     seconds = []
     for turn in range(HAND_OVERS):
+        peer.recv()
         for index, each in enumerate(weights):
             each.fill_((index + turn) % 251)
         torch.cuda.synchronize()
-        peer.recv()
         start = time.perf_counter()
         peer.send(weights)
         peer.recv()

@@ -1,5 +1,6 @@
 """Times unchanged programs with and without the preloaded library, and prints a table.
 
+Control is the gain of a second process without the library, so its distance from 1 is noise.
 Exits with 1 if a program failed or its results differ.
 """
 
@@ -21,7 +22,7 @@ PRELOADED = {
     "LD_PRELOAD": str(Path(millpond.get_library_dir(), "libmillpond_preload.so")),
     "MILLPOND_PRELOAD": "summary",
 }
-TURNS = 7
+TURNS, CORES = 11, 4
 
 
 class Process:
@@ -40,6 +41,11 @@ class Process:
         )
         self.times: dict[str, list[float]] = {}
         self.results: list[str] = []
+
+    def confine_to(self, cores: list[int]) -> None:
+        for thread in Path(f"/proc/{self.process.pid}/task").iterdir():
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread.name), cores)
 
     def wait_until_ready(self) -> None:
         assert self.process.stdout is not None
@@ -66,19 +72,37 @@ class Process:
         return " / ".join(served.groups()) if served else "none"
 
 
-def report(plain: Process, pooled: Process) -> bool:
+def report(plain: Process, pooled: Process, control: Process) -> bool:
     try:
         plain.finish()
+        control.finish()
         counts = pooled.finish()
     except ChildProcessError as error:
         print(error, file=sys.stderr)
         return False
     same = plain.results == pooled.results
     for name in plain.times:
-        before, after = (statistics.median(each.times[name]) for each in (plain, pooled))
-        figures = f"{before:.1f} | {after:.1f} | {before / after:.2f}"
+        before, after, again = (
+            statistics.median(each.times[name]) for each in (plain, pooled, control)
+        )
+        figures = f"{before:.1f} | {after:.1f} | {before / after:.2f} | {before / again:.2f}"
         print(f"| {name} | {figures} | {'yes' if same else 'NO'} | {counts} |", flush=True)
     return same
+
+
+def compare(commands: list[list[str]]) -> bool:
+    """They start together, since that takes longer than their turns do."""
+    groups = [[Process(each, variables) for variables in ({}, PRELOADED, {})] for each in commands]
+    cores = sorted(os.sched_getaffinity(0))[-CORES:]
+    for process in itertools.chain(*groups):
+        process.wait_until_ready()
+        process.confine_to(cores)
+    # Turns alternate on the same cores, so that a change in the machine's speed meets all.
+    for group in groups:
+        for process in group * TURNS:
+            process.take_turn()
+    outcomes = [report(*group) for group in groups]
+    return all(outcomes)
 
 
 def main() -> int:
@@ -88,20 +112,12 @@ def main() -> int:
     )
     parser.add_argument("--libraries", nargs="*", choices=LIBRARIES, default=list(LIBRARIES))
     arguments = parser.parse_args()
-    print("| Row | Alone, µs | Preloaded, µs | Gain | Same result | Served / left to CUDA |")
-    print("| --- | --- | --- | --- | --- | --- |")
+    print("| Row | Alone, µs | Preloaded, µs | Gain | Control | Same result | Served / left |")
+    print("| --- | --- | --- | --- | --- | --- | --- |")
     script = str(Path(__file__).with_name("libraries.py"))
     commands = [[each] for each in arguments.programs]
     commands += [[sys.executable, script, name] for name in arguments.libraries]
-    pairs = [(Process(command, {}), Process(command, PRELOADED)) for command in commands]
-    for process in itertools.chain(*pairs):
-        process.wait_until_ready()
-    # Turns alternate, so that a change in the machine's speed meets both.
-    for pair in pairs:
-        for process in pair * TURNS:
-            process.take_turn()
-    outcomes = [report(*pair) for pair in pairs]
-    return int(not all(outcomes))
+    return int(not compare(commands))
 
 
 if __name__ == "__main__":

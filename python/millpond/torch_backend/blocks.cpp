@@ -127,6 +127,8 @@ lease backend::take(DeviceIndex device, size_t bytes, cudaStream_t stream, bool 
 
 lease backend::take_observed(DeviceIndex device, size_t bytes, cudaStream_t stream,
                              const void* caller) {
+  // The recording that the settings ask for begins with the device's pool.
+  std::ignore = resource_of(device);
   if (!detail::is_recording()) return take(device, bytes, stream);
   detail::request_origin origin;
   // A workspace of cuBLAS outlives the pass that first needs it.

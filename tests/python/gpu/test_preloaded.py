@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -48,7 +49,8 @@ def test_limit_is_cudas_own_error(program):
 
 
 def test_overflow_serves_what_the_limit_refuses(program):
-    assert RIGHT in output(python(*PREFIX, "--limit", "100MiB", "--overflow", "1G", "--", program))
+    options = "--limit", "100MiB", "--overflow", "1GiB"
+    assert RIGHT in output(python(*PREFIX, *options, "--", program))
 
 
 def test_checking_mode_finds_an_overrun(program):
@@ -90,4 +92,4 @@ def test_plug_ins_and_cuda_malloc_share_one_pool(tmp_path):
         assert (square @ square)[0, 0] == 256
     """
     write(tmp_path, {"job.py": source})
-    output(python(*PREFIX, "--limit", "1GiB", "job.py", cwd=tmp_path))
+    output(python(*PREFIX, "--limit", "1GiB", "--", sys.executable, "job.py", cwd=tmp_path))

@@ -116,6 +116,8 @@ def test_a_thousand_imports_take_addresses_in_proportion(install):
         return int(re.search(r"VmSize:\s*(\d+)", Path("/proc/self/status").read_text())[1]) << 10
 
     def consume(pipe):
+        # The first small block reserves addresses for all the others.
+        block(512, 0)
         before = addresses()
         tensors = pipe.recv()
         report = torch.stack([tensor[-1] for tensor in tensors]).tolist(), addresses() - before
