@@ -65,15 +65,16 @@ def adopt() -> None:
     # a whole block is counted off at once: as soon as the sender's event has passed, which the
     # sender may then destroy.
     def new_shared_cuda(*arguments: Any) -> Any:
-        device, handle, size, offset, counter, slot, *event = arguments
+        device, handle, size, offset, counter, slot, event, has_event = arguments
         if not handle.startswith(_PREFIX) or handle.endswith(_SEGMENT):
             return receive(*arguments)
         try:
-            received = receive(device, handle, size, offset, _NO_COUNTER, 0, *event)
-            torch.cuda.current_stream(device).synchronize()
+            # A stream's wait for it would have the GPU switch between the two processes.
+            if has_event:
+                torch.cuda.Event.from_ipc_handle(torch.device("cuda", device), event).synchronize()
+            return receive(device, handle, size, offset, _NO_COUNTER, 0, b"", False)
         finally:
             storage._release_ipc_counter_cuda(counter, slot)
-        return received
 
     storage._share_cuda_ = share_cuda
     storage._new_shared_cuda = staticmethod(new_shared_cuda)

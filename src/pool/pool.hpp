@@ -133,8 +133,8 @@ class pool : public std::enable_shared_from_this<pool> {
   /// during a capture, and `out_of_memory`. Then `end_sleep` takes it back.
   void begin_sleep(bool keep);
   void give_up_pages();
-  /// Throws `out_of_memory`. Then `give_up_pages` takes it back.
-  void regain_pages();
+  /// Brings back the pages and what was saved. Throws `out_of_memory`. Then `give_up_pages` takes
+  /// it back.
   void restore();
   void end_sleep() noexcept;
   void release_copy();

@@ -106,30 +106,25 @@ void pool::give_up_pages() {
   mapped().sleep().unmap(lock);
 }
 
-void pool::regain_pages() {
+void pool::restore() {
   const deferred_faults faults;
   const std::lock_guard step{sleep_step_};
   central_lock lock{central_};
   sleeper& sleep = mapped().sleep();
   drop_freed_in_sleep(lock);
+  std::unique_ptr<copy_queue> copies;
   insist(lock, sleep.unmapped_bytes(), {}, [&](shortage& why) {
     const backing::turn turn = the_.memory->take_turn(lock);
     try {
       if (!mapped().can_have(sleep.unmapped_bytes(), why, lock)) return false;
-      sleep.map(lock);
+      copies = sleep.map(lock);
       return true;
     } catch (const driver::refusal& refusal) {
       why = the_.books.refused(refusal.what());
       return false;
     }
   });
-}
-
-void pool::restore() {
-  const deferred_faults faults;
-  const std::lock_guard step{sleep_step_};
-  central_lock lock{central_};
-  mapped().sleep().restore(lock);
+  if (copies != nullptr) lock.without([&] { std::exchange(copies, nullptr)->await(); });
 }
 
 void pool::end_sleep() noexcept {

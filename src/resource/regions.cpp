@@ -124,9 +124,8 @@ void restore_all(std::span<const set_member> members) {
   try {
     for (const auto& [set, each] : members) {
       asking = set;
-      each->core->regain_pages();
+      each->core->restore();
     }
-    for (const auto& [set, each] : members) each->core->restore();
   } catch (const out_of_memory& error) {
     step_back();
     if (asking != nullptr) asking->fail(error);

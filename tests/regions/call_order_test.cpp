@@ -103,7 +103,7 @@ TEST_F(residency_calls, a_wakes_end_and_a_sleeping_regions_last_free_wait_for_th
     work.wait();
   };
   sleep();
-  paused_call copying{"cuMemcpyAsync"};
+  paused_call copying{"cuStreamSynchronize"};
   const auto waking = std::async(std::launch::async, [] { wake(); });
   EXPECT_TRUE(eventually([&] { return copying.reached(); }));
   take_the_turn();
@@ -127,7 +127,7 @@ TEST_F(residency_calls, a_trim_takes_nothing_from_under_a_sleep_or_a_wake) {
   holds_back(
       "cuMemcpyAsync", [] { sleep(); }, [&] { pool.trim(); }, 2);
   holds_back(
-      "cuMemcpyAsync", [] { wake(); }, free_and_trim, 2);
+      "cuStreamSynchronize", [] { wake(); }, free_and_trim, 2);
   check_and_drop(pool, first(), {in_b});
 }
 

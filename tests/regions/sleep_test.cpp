@@ -435,7 +435,8 @@ TEST_F(sleeping, other_threads_allocate_free_and_trim_while_the_copies_run) {
   std::vector<filled> all(3);
   for (filled& each : all) each = take_filled_in("a", pool, first(), 4 * mib);
   for (const bool falls : {true, false}) {
-    paused_call pause{"cuMemcpyAsync"};
+    // A wake queues its copies as it maps the pages.
+    paused_call pause{falls ? "cuMemcpyAsync" : "cuStreamSynchronize"};
     auto changing = std::async(std::launch::async, [falls] { falls ? sleep() : wake(); });
     EXPECT_TRUE(eventually([&] { return pause.reached(); }));
     drop(pool, first(), all.back());

@@ -3,23 +3,33 @@
 #include <algorithm>
 
 #include <millpond/size.hpp>
-#include <millpond/stream.hpp>
 
 #include "driver/memory.hpp"
 #include "driver/scopes.hpp"
 #include "driver/transfer.hpp"
 #include "pool/backing/pinned_chunks.hpp"
+#include "support/faults.hpp"
 #include "support/in_parallel.hpp"
 
 namespace millpond {
-namespace {
 
-void copy_bytes(std::uintptr_t target, std::uintptr_t source, std::size_t bytes, CUstream queue) {
-  driver::copy_async(reinterpret_cast<void*>(target), reinterpret_cast<const void*>(source), bytes,
-                     queue);
+copy_queue::~copy_queue() {
+  try {
+    if (!has_ended_) await();
+  } catch (...) {
+    report_current_exception();
+  }
 }
 
-}  // namespace
+void copy_queue::add(std::uintptr_t target, std::uintptr_t source, std::size_t bytes) const {
+  driver::copy_async(reinterpret_cast<void*>(target), reinterpret_cast<const void*>(source), bytes,
+                     own_.get());
+}
+
+void copy_queue::await() {
+  own_.synchronize();
+  has_ended_ = true;
+}
 
 template <class Visit>
 void host_copy::for_each_overlap(const chunk& in, std::span<const extent> wanted, Visit visit) {
@@ -34,19 +44,6 @@ void host_copy::for_each_overlap(const chunk& in, std::span<const extent> wanted
   }
 }
 
-// Whatever happens, no copy may outlast the call: its pages are about to go.
-template <class Queue>
-void host_copy::copy(Queue queue) const {
-  const stream own{device_};
-  try {
-    queue(own.get());
-    own.synchronize();
-  } catch (...) {
-    own.synchronize();
-    throw;
-  }
-}
-
 void host_copy::save(std::span<const extent> wanted) {
   if (source_ == nullptr) source_ = make_pinned_chunks();
   lay_out(wanted);
@@ -58,20 +55,20 @@ void host_copy::save(std::span<const extent> wanted) {
                           " left"};
   }
   if (chunks_.empty()) return;
-  copy([this](CUstream queue) {
-    in_parallel(chunks_, tuning::pinning_threads, [&](chunk& each) {
-      const driver::call_scope scope{driver::primary_context(device_)};
-      if (each.address == 0) {
-        each.address = source_->acquire(each.bytes);
-        bytes_ += each.bytes;
-      }
-      std::uintptr_t on_host = each.address;
-      for (const extent& part : each.saved) {
-        copy_bytes(on_host, part.address, part.bytes, queue);
-        on_host += part.bytes;
-      }
-    });
+  copy_queue copies{device_};
+  in_parallel(chunks_, tuning::pinning_threads, [&](chunk& each) {
+    const driver::call_scope scope{driver::primary_context(device_)};
+    if (each.address == 0) {
+      each.address = source_->acquire(each.bytes);
+      bytes_ += each.bytes;
+    }
+    std::uintptr_t on_host = each.address;
+    for (const extent& part : each.saved) {
+      copies.add(on_host, part.address, part.bytes);
+      on_host += part.bytes;
+    }
   });
+  copies.await();
 }
 
 void host_copy::lay_out(std::span<const extent> wanted) {
@@ -97,17 +94,17 @@ void host_copy::lay_out(std::span<const extent> wanted) {
   }
 }
 
-void host_copy::restore(std::span<const extent> wanted) const {
-  if (chunks_.empty()) return;
-  copy([&](CUstream queue) {
-    const driver::call_scope scope{driver::primary_context(device_)};
-    for (const chunk& each : chunks_) {
-      for_each_overlap(each, wanted,
-                       [=](std::uintptr_t on_device, std::uintptr_t on_host, std::size_t bytes) {
-                         copy_bytes(on_device, on_host, bytes, queue);
-                       });
-    }
-  });
+std::unique_ptr<copy_queue> host_copy::restore(
+    std::span<const extent> wanted, const std::function<void(const extent&)>& prepare) const {
+  auto copies = std::make_unique<copy_queue>(device_);
+  for (const chunk& each : chunks_) {
+    for_each_overlap(each, wanted,
+                     [&](std::uintptr_t on_device, std::uintptr_t on_host, std::size_t bytes) {
+                       prepare({range_id::none, on_device, bytes});
+                       copies->add(on_device, on_host, bytes);
+                     });
+  }
+  return copies;
 }
 
 void host_copy::keep_only(std::span<const extent> wanted) {

@@ -1,6 +1,8 @@
 #include "pool/backing/sleeper.hpp"
 
+#include <algorithm>
 #include <exception>
+#include <set>
 
 #include "driver/scopes.hpp"
 #include "support/assertion.hpp"
@@ -84,24 +86,29 @@ void sleeper::unmap(central_lock& lock) {
   });
 }
 
-void sleeper::map(central_lock& lock) {
+// Pages are mapped while the copies to earlier ones run.
+std::unique_ptr<copy_queue> sleeper::map(central_lock& lock) {
   is_at_rest_ = false;
-  change_memory(lock, [this](std::span<page* const> asleep) {
-    for (page* each : asleep) {
-      each->mapping.map(each->memory ? *each->memory
-                                     : each->memory.emplace(the_.kind, each->bytes));
-      each->mapping.grant_access(the_.readers);
-    }
+  std::unique_ptr<copy_queue> under_way;
+  change_memory(lock, [&, wanted = in_use()](std::span<page* const> asleep) {
+    std::set<page*> left{asleep.begin(), asleep.end()};
+    const auto bring_back = [&](page& each) {
+      if (left.erase(&each) == 0) return;
+      each.mapping.map(each.memory ? *each.memory : each.memory.emplace(the_.kind, each.bytes));
+      each.mapping.grant_access(the_.readers);
+    };
+    std::unique_ptr<copy_queue> copies = copy_.restore(wanted, [&](const extent& part) {
+      std::ranges::for_each(the_.pages.under(part), bring_back);
+    });
+    for (page* each : asleep) bring_back(*each);
     the_.views.map_again(sleeps);
+    under_way = std::move(copies);
   });
+  return under_way;
 }
 
 void sleeper::save(central_lock& lock) {
   lock.without([this, wanted = in_use()] { copy_.save(wanted); });
-}
-
-void sleeper::restore(central_lock& lock) {
-  lock.without([this, wanted = in_use()] { copy_.restore(wanted); });
 }
 
 void sleeper::shrink_copy(bool wholly, central_lock& lock) {

@@ -8,8 +8,9 @@ namespace millpond {
 /// Takes all of a pool's device pages away, and brings them back. Their addresses, views and ranges
 /// stay, and host pages are left alone. A step that has failed can be repeated.
 ///
-/// A sleep is `begin`, `save` and `unmap`. A wake is `map`, `restore` and `end`. Nothing is
-/// allocated in between. Calls need the central lock, and one thread makes them at a time.
+/// A sleep is `begin`, `save` and `unmap`. A wake is `map`, a wait for its copies, and `end`.
+/// Nothing is allocated in between. Calls need the central lock, and one thread makes them at a
+/// time.
 class sleeper {
  public:
   explicit sleeper(const mapped_parts& parts) noexcept
@@ -26,15 +27,15 @@ class sleeper {
   // These four need the backing's turn.
   void begin(central_lock& lock);
   void unmap(central_lock& lock);
-  /// Throws `driver::refusal`.
-  void map(central_lock& lock);
+  /// Gives the copies that bring the contents back, or null if no page sleeps. Throws
+  /// `driver::refusal`.
+  [[nodiscard]] std::unique_ptr<copy_queue> map(central_lock& lock);
   /// All pages are mapped.
   void end() noexcept;
 
-  // These three take long, and so run without it.
+  // These two take long, and so run without it.
   /// Throws `driver::refusal`.
   void save(central_lock& lock);
-  void restore(central_lock& lock);
   /// Gives back all of the copy, or only what no block needs any more.
   void shrink_copy(bool wholly, central_lock& lock);
 

@@ -68,6 +68,21 @@ def test_shared_tensor_has_the_right_bytes_in_both_processes(install):
     assert consumer.exitcode == 0
 
 
+@scenario(("millpond", "native"), installs=True)
+def test_receiver_sees_the_work_that_the_sender_had_queued(install):
+    def consume(pipe):
+        pipe.send("ready")
+        pipe.send(values(pipe.recv()))
+
+    pipe, consumer = start_consumer(install, consume)
+    tensor = block(MIB, 1)
+    pipe.recv()
+    torch.cuda._sleep(1_000_000_000)
+    pipe.send(tensor.fill_(2))
+    assert pipe.recv() == (2, 2)
+    consumer.join()
+
+
 @scenario(("millpond", "chunks", "native"), installs=True)
 def test_shared_tensor_outlives_the_senders_reference(install):
     def consume(pipe):
