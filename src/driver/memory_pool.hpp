@@ -11,7 +11,7 @@ namespace millpond::driver {
 
 using shared_memory_pool = std::shared_ptr<CUmemPoolHandle_st>;
 
-/// The driver keeps a pool that is destroyed until its blocks have been freed.
+/// A pool that still holds memory at its end is destroyed at the end of a later one.
 [[nodiscard]] shared_memory_pool make_memory_pool(device_id device, std::size_t release_threshold);
 [[nodiscard]] CUmemoryPool default_memory_pool(device_id device);
 /// False once the program has made a pool of its own the current one.

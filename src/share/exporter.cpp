@@ -72,11 +72,19 @@ class service {
     device_id device;
   };
 
+  /// An export and its close cost a millisecond while the driver has no other descriptor out, and
+  /// else a twentieth of that. So one stays open, as long as a hold keeps its page anyway.
+  struct sent_page {
+    std::uint64_t hold = 0;
+    descriptor page;
+  };
+
   bool serve(const request& asked) {
     if (asked.what == wish::hold) return open_hold(asked);
     const auto found = holds_.find(asked.hold);
     if (found == holds_.end()) return false;
     if (asked.what == wish::pages) return send_pages(found->second, asked);
+    if (last_sent_.hold == asked.hold) last_sent_ = {};
     holds_.erase(found);
     return line_.send(answer{});
   }
@@ -120,8 +128,10 @@ class service {
       bool is_there = true;
       const answer outcome = attempt([&] {
         const driver::call_scope scope{driver::primary_context(from.device)};
-        const descriptor page{from.hold->pages().at(index)->export_descriptor()};
+        descriptor page{from.hold->pages().at(index)->export_descriptor()};
+        page.keep_from_children();
         is_there = line_.send(answer{}, page);
+        last_sent_ = {asked.hold, std::move(page)};
         return answer{};
       });
       if (!is_there || (outcome.is_refusal() && !line_.send(outcome))) return false;
@@ -131,6 +141,7 @@ class service {
 
   channel line_;
   std::map<std::uint64_t, held_block> holds_;
+  sent_page last_sent_;
   std::uint64_t last_hold_ = 0;
 };
 

@@ -167,6 +167,17 @@ TEST_F(plain, the_async_resource_never_waits_and_keeps_memory_until_trim) {
   EXPECT_EQ(sim::memory().held_bytes, before + 2 * mib);
 }
 
+TEST_F(plain, the_drivers_pool_is_destroyed_only_once_it_holds_nothing) {
+  const std::size_t before = sim::memory().held_bytes;
+  void* const block = async_resource{first}.allocate(stream(), mib);
+  EXPECT_EQ(sim::call_count("cuMemPoolDestroy"), 0U);
+  check(cu().mem_free_async(as_address(block), stream()));
+  synchronize();
+  EXPECT_EQ(sim::memory().held_bytes, before);
+  std::ignore = async_resource{first};
+  EXPECT_EQ(sim::call_count("cuMemPoolDestroy"), 2U);
+}
+
 TEST_F(plain, a_borrowed_pool_is_shared_and_left_alive) {
   async_resource owner{first};
   void* const block = async_resource::borrow(first, owner.pool_handle()).allocate(stream(), mib);

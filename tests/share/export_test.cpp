@@ -163,6 +163,23 @@ TEST_F(sharing, many_blocks_on_a_page_cost_one_import_and_keep_no_descriptor) {
   give_back(pool, first(), blocks);
 }
 
+TEST_F(sharing, one_descriptor_stays_open_until_its_import_ends) {
+  device_pool pool = mapped_pool();
+  const std::vector<block> blocks = take_many(pool, first(), 3, 40 * mib);
+  const imported_block keeps_the_line = import_of(pool, blocks[0]);
+  // The simulator keeps a descriptor of its own for each page that it has exported.
+  for (const block& each : blocks) std::ignore = import_of(pool, each);
+  const std::ptrdiff_t without = open_descriptors();
+  std::optional<imported_block> second = import_of(pool, blocks[1]);
+  std::optional<imported_block> third = import_of(pool, blocks[2]);
+  // The exporter has closed the one before by the time that it answers this.
+  second.reset();
+  EXPECT_EQ(open_descriptors(), without + 1);
+  third.reset();
+  EXPECT_EQ(open_descriptors(), without);
+  give_back(pool, first(), blocks);
+}
+
 TEST_F(sharing, an_import_outlives_the_exporters_pool) {
   std::optional<device_pool> pool = mapped_pool();
   const filled shared = take_filled(*pool, first(), 8 * mib);
