@@ -108,7 +108,7 @@ def test_python_is_on_millpond_under_the_innermost_limit(run, tmp_path, line, va
 
 @pytest.mark.parametrize("start", ["python -I", "python -E", "env PYTHONPATH=elsewhere python"])
 def test_python_is_reached_without_our_python_path(run, start):
-    source = f"import sys; sys.path.append({str(STAND_INS)!r})\n{ON_MILLPOND}"
+    source = f"import sys; sys.path.insert(0, {str(STAND_INS)!r})\n{ON_MILLPOND}"
     assert quiet_output(run(f"millpond run --limit 1GB -- {start} -c", source)) == "1000000000\n"
 
 
@@ -216,7 +216,7 @@ def test_users_sitecustomize_and_path_are_as_without_the_prefix(run, tmp_path, o
 def test_package_on_python_path_is_reached_without_the_pth_file(run, bare_python):
     path = f"{Path(millpond._core.__file__).parents[1]}:{Path(millpond.__file__).parents[1]}"
     line = f"{bare_python} -m millpond run --limit 1GB -- {bare_python} check.py"
-    assert quiet_output(run(line, PYTHONPATH=f"{path}:{STAND_INS}")) == "1000000000\n"
+    assert quiet_output(run(line, PYTHONPATH=f"{STAND_INS}:{path}")) == "1000000000\n"
 
 
 def test_python_without_millpond_runs_on_with_one_warning(run, bare_python):
@@ -440,5 +440,5 @@ if __name__ == "__main__":
 @pytest.mark.parametrize("line", ["python -S -m millpond run spawns.py", "python spawns.py saver"])
 def test_spawned_child_is_reached_without_a_start_up_file(run, tmp_path, line):
     write(tmp_path, {"spawns.py": SPAWNS})
-    path = f"{Path(millpond.__file__).parents[1]}:{STAND_INS}"
+    path = f"{STAND_INS}:{Path(millpond.__file__).parents[1]}"
     assert quiet_output(run(line, PYTHONPATH=path, MILLPOND_CONF="limit:1GB")) == "1000000000\n"
