@@ -85,6 +85,24 @@ TEST_F(residency_calls, no_region_grows_while_anothers_pages_come_or_go) {
   check_and_drop(pool, first(), {kept});
 }
 
+TEST_F(residency_calls, a_wake_maps_its_later_pages_while_the_first_copies_run) {
+  device_pool pool = mapped_pool();
+  std::vector<filled> all(3);
+  for (filled& each : all) each = take_filled_in("a", pool, first(), 48 * mib);
+  sleep();
+  std::string order;
+  sim::set_hook([&](std::string_view call) {
+    if (call == "cuMemMap") order += 'm';
+    if (call == "cuMemcpyAsync") order += 'c';
+    if (call == "cuStreamSynchronize") order += 's';
+    return 0;
+  });
+  wake();
+  sim::set_hook({});
+  EXPECT_THAT(order, testing::MatchesRegex("m+cm+cs"));
+  check_and_drop(pool, first(), all);
+}
+
 // Both change the table of pages, which the turn's holder reads without the central lock.
 TEST_F(residency_calls, a_wakes_end_and_a_sleeping_regions_last_free_wait_for_the_turn) {
   device_pool pool = mapped_pool();
