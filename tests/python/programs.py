@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -30,6 +31,15 @@ def python(*words, cwd=None, path=(), **variables):
 def output(result):
     assert result.returncode == 0, f"code {result.returncode}\n{result.stdout}{result.stderr}"
     return result.stdout
+
+
+def need(program):
+    """Skips the test where the program is not on the path."""
+    import pytest
+
+    if not shutil.which(program):
+        pytest.skip(f"needs {program}")
+    return program
 
 
 def write(folder, files):

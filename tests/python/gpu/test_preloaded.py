@@ -7,18 +7,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from programs import output, python, write
+from programs import need, output, python, write
 from torch_harness import needs_torch
 
 PREFIX = ["-m", "millpond", "run", "--preload", "summary"]
 RIGHT = "sum 23000997"
 ALL_SERVED = "served 6 allocations"
-
-
-def need(tool):
-    if not shutil.which(tool):
-        pytest.skip(f"needs {tool}")
-    return tool
 
 
 def compiled(folder, *flags):

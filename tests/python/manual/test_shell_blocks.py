@@ -8,7 +8,6 @@ import gzip
 import importlib.util
 import re
 import shlex
-import shutil
 import socket
 import sys
 
@@ -16,7 +15,7 @@ import pytest
 from cmake_project import write_project
 from commands import cases, commands, words_of
 from pages import ROOT
-from programs import write
+from programs import need, write
 
 TRACE = "Thread,Time,Action,Pointer,Size,Stream\n1,00:00:00.0,allocate,0x100,1024,0\n"
 TRAIN = "import millpond\nmillpond.Buffer(1024)\nopen('trained', 'a').write('x')\n"
@@ -34,11 +33,6 @@ def checks(pattern):
     """Gives a test the commands that start so, and counts those as checked."""
     KINDS.append(pattern)
     return pytest.mark.parametrize("command", cases(pattern))
-
-
-def need(program):
-    if not shutil.which(program):
-        pytest.skip(f"needs {program}")
 
 
 def need_torch():
