@@ -4,6 +4,7 @@ set(pytorch_sources
   pytorch/categories.cpp
   pytorch/history.cpp
   pytorch/history_reader.cpp
+  pytorch/json_buffer.cpp
   pytorch/pickle.cpp
   pytorch/profile.cpp
   pytorch/profile_events.cpp

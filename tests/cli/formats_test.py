@@ -278,6 +278,43 @@ class Profiles(CommandTest):
             peak = self.json_of("report", text)["peak"]
             self.assertEqual(shares(peak, "scope"), {"a\ufffd\ufffdb": 512})
 
+    def test_event_that_pytorch_garbled_costs_only_itself(self):
+        # Long enough for such an event to lie at every place in the reader's pieces.
+        events = []
+        for at in range(0, 30_000, 10):
+            events.append(operator("outer", at, 9))
+            events.append(operator("job.py(0): ?", at + 1, 1, kind="python_function", rate="!"))
+            events.append(memory(at + 3, 512, at + 1))
+        whole = {"traceEvents": events, "baseTimeNanoseconds": 10**18}
+        for text in json.dumps(whole, indent=2).encode(), json.dumps(events).encode():
+            expected = self.json_of("report", text)
+            for old, new in (
+                *(
+                    (b"?", name)
+                    for name in (b"\x0f\xb0", b'{"a": "b"}', b"a\n  b", b"c:\\x", b"\\")
+                ),
+                *((b'"!"', value) for value in (b"inf", b"N/A", b"", b'[{"a": [1')),
+            ):
+                report = self.json_of("report", text.replace(old, new))
+                self.assertEqual(report["peak"], expected["peak"])
+                (warning,) = report["warnings"]
+                self.assertRegex(warning, r"entry 2 is invalid JSON.*\(3000 in all\)")
+
+    def test_memory_event_is_never_passed_over(self):
+        data = profile(
+            operator("a?", 0, 9), memory(1, 512, 16), memory(2, 777, 32), memory(3, 1, 9)
+        )
+        for damaged in (
+            data.replace(b"777", b"7x7"),
+            data.replace(b"[memory]", b"[mem\x01ory]", 1),
+            data.replace(b"?", b'"').replace(b'"ph": "i",', b"", 1),
+            data.replace(b"?", b"\0" * 100),
+            data.replace(b"?", b'"') * 2,
+        ):
+            self.assert_refused(run("report", "-", trace=damaged), "invalid at byte")
+        cut = data.replace(b"?", b'"')[:-30]
+        self.assert_refused(run("report", "-", trace=cut), f"cut off at byte {len(cut)};")
+
     def test_older_blocks_count(self):
         data = profile(memory(1, 512, 16, 10_512), memory(2, -3000, 32, 7512))
         report = self.json_of("report", data)
@@ -325,7 +362,7 @@ class Profiles(CommandTest):
             (profile(memory(1, 512, 16))[:-30], "cut off"),
             (profile(memory(1, "512", 16)), 'entry 1: "Bytes" is missing or no number'),
             (b'{"traceEvents": [nan]}   ', "invalid at byte"),
-            (b'[{"name": "say "hi"", "pid": 1}]', "a double quote in record_function"),
+            (b'[{"name": "say "hi"", "pid": 1}]', "invalid at byte 17"),
             (b"[" * 101, "100 levels of nesting"),
             (b'{"' + b"a" * 17 * MIB, "longer than the limit"),
             (json.dumps(trained().data()).encode(), "a snapshot as JSON"),

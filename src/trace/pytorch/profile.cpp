@@ -164,6 +164,12 @@ history read_profile(text_input& input, const progress_callback& progress) {
   result.streams = {0};
   result.base_time = events.base_time;
   result.file_bytes = input.bytes().count();
+  if (events.garbled != 0) {
+    result.warnings.push_back(
+        "entry " + std::to_string(events.first_garbled) +
+        " is invalid JSON, as PyTorch writes for some names; such entries are left out (" +
+        std::to_string(events.garbled) + " in all), so a scope or a call may be missing");
+  }
   const std::vector<time_span> steps = place_requests(events, result.names);
   for (auto& [id, list] : events.memory) {
     result.devices[id].optimizer_steps = steps;

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <cmath>
 #include <iterator>
 #include <optional>
-#include <streambuf>
 #include <utility>
 
 #include <nlohmann/json.hpp>
@@ -13,44 +13,13 @@
 #include "support/printable.hpp"
 #include "trace/devices.hpp"
 #include "trace/limits.hpp"
+#include "trace/pytorch/json_buffer.hpp"
 #include "trace/pytorch/profile.hpp"
 #include "trace/pytorch/snapshot.hpp"
 #include "trace/trace_error.hpp"
 
 namespace millpond::trace {
 namespace {
-
-// The JSON library keeps a whole token, so the text between two of them is limited here.
-class piece_buffer : public std::streambuf {
- public:
-  piece_buffer(text_input& input, const progress_callback& progress)
-      : input_{input}, progress_{progress} {}
-
-  void note_token() noexcept { since_token_ = 0; }
-  [[nodiscard]] bool has_ended() const noexcept { return piece_.empty(); }
-
- protected:
-  int_type underflow() override {
-    since_token_ += piece_.size();
-    if (since_token_ > max_text_bytes + piece_.size()) {
-      throw trace_error{"a string or a gap in its JSON is longer than the limit of " +
-                        std::to_string(max_text_bytes) + " bytes"};
-    }
-    piece_.clear();
-    while (piece_.empty()) {
-      if (!input_.append_to(piece_)) return traits_type::eof();
-    }
-    if (progress_) progress_(0, input_.bytes().count());
-    setg(piece_.data(), piece_.data(), piece_.data() + piece_.size());
-    return traits_type::to_int_type(piece_.front());
-  }
-
- private:
-  text_input& input_;
-  const progress_callback& progress_;
-  std::string piece_;
-  std::size_t since_token_ = 0;
-};
 
 enum class json_key : std::uint8_t {
   // Of an event. The first five may be texts.
@@ -88,8 +57,7 @@ using json_number = long double;
 
 class event_collector final : public nlohmann::json_sax<nlohmann::json> {
  public:
-  event_collector(piece_buffer& buffer, profile_events& result)
-      : buffer_{buffer}, result_{result} {}
+  event_collector(json_buffer& buffer, profile_events& result) : buffer_{buffer}, result_{result} {}
 
   bool null() override { return skip(); }
   bool boolean(bool /*value*/) override { return skip(); }
@@ -147,21 +115,17 @@ class event_collector final : public nlohmann::json_sax<nlohmann::json> {
     return true;
   }
 
-  bool parse_error(std::size_t place, const std::string& token,
+  bool parse_error(std::size_t /*place*/, const std::string& token,
                    const nlohmann::json::exception& /*error*/) override {
-    const std::string where = std::to_string(place);
+    const std::string where = std::to_string(buffer_.place());
     if (buffer_.has_ended()) {
       throw trace_error{"its JSON is cut off at byte " + where +
                         "; was the job stopped while it wrote, or the copy?"};
     }
+    if (skip_garbled_event()) return false;
     constexpr std::size_t shown = 40;
-    // The profiler doesn't escape a name.
-    const bool after_a_name = in_event() && !text(json_key::name).empty() && !number(json_key::pid);
     throw trace_error{"its JSON is invalid at byte " + where + ", after " +
-                      excerpt(token.substr(token.size() - std::min(token.size(), shown))) +
-                      (after_a_name ? "; a name with a double quote in record_function makes "
-                                      "PyTorch write such a file"
-                                    : "")};
+                      excerpt(token.substr(token.size() - std::min(token.size(), shown)))};
   }
 
   void check_kind() const {
@@ -195,6 +159,26 @@ class event_collector final : public nlohmann::json_sax<nlohmann::json> {
     if (++depth_ <= max_nesting) return;
     throw trace_error{"its JSON is above the limit of " + std::to_string(max_nesting) +
                       " levels of nesting"};
+  }
+
+  // Many versions of the profiler leave quotes and control characters in a name as they are. This
+  // goes on to the next event, and has the text start anew there. It refuses to pass a memory
+  // event, or zeros, which show damage to the file.
+  bool skip_garbled_event() {
+    if (event_depth_ == 0 || depth_ < event_depth_ || is_memory()) return false;
+    const std::string event_start = R"({"ph":)";
+    std::string passed;
+    while (!passed.ends_with(event_start)) {
+      const int next = buffer_.sbumpc();
+      if (next == EOF || next == 0 || passed.ends_with(R"("Bytes")")) return false;
+      if (std::isspace(next) == 0) passed += static_cast<char>(next);
+    }
+    buffer_.put_first((event_depth_ == 2 ? "[" : R"({"traceEvents":[)") + event_start);
+    depth_ = event_depth_ = 0;
+    in_arguments_ = false;
+    count_event();
+    if (result_.garbled++ == 0) result_.first_garbled = count_;
+    return skip();
   }
 
   bool take(json_number value) {
@@ -247,17 +231,23 @@ class event_collector final : public nlohmann::json_sax<nlohmann::json> {
     return static_cast<std::uint16_t>(place->second);
   }
 
+  [[nodiscard]] bool is_failure() const { return text(json_key::name) == "[OutOfMemory]"; }
+  [[nodiscard]] bool is_memory() const {
+    return text(json_key::name) == "[memory]" || is_failure();
+  }
+
+  void count_event() {
+    if (++count_ <= max_profile_events) return;
+    throw trace_error{"it has more events than the limit of " + std::to_string(max_profile_events)};
+  }
+
   void finish_event() {
-    if (++count_ > max_profile_events) {
-      throw trace_error{"it has more events than the limit of " +
-                        std::to_string(max_profile_events)};
-    }
+    count_event();
     has_phases_ = has_phases_ || !text(json_key::ph).empty();
-    const std::string& name = text(json_key::name);
     if (text(json_key::ph) == "X") {
       add_range();
-    } else if (name == "[memory]" || name == "[OutOfMemory]") {
-      add_memory(name != "[memory]");
+    } else if (is_memory()) {
+      add_memory(is_failure());
     }
   }
 
@@ -309,7 +299,7 @@ class event_collector final : public nlohmann::json_sax<nlohmann::json> {
     if (entry.bytes != 0) result_.memory[device].push_back(event);
   }
 
-  piece_buffer& buffer_;
+  json_buffer& buffer_;
   profile_events& result_;
   std::size_t depth_ = 0;
   // The depth inside an event, while their list is open.
@@ -330,10 +320,12 @@ profile_events read_profile_events(text_input& input, const progress_callback& p
   profile_events result;
   // Some versions of the profiler write stray bytes in the names of Python calls.
   input.replace_invalid_bytes();
-  piece_buffer buffer{input, progress};
+  json_buffer buffer{input, progress};
   event_collector collector{buffer, result};
-  nlohmann::json::sax_parse(std::istreambuf_iterator<char>{&buffer},
-                            std::istreambuf_iterator<char>{}, &collector);
+  // The library stops at each garbled event.
+  while (!nlohmann::json::sax_parse(std::istreambuf_iterator<char>{&buffer},
+                                    std::istreambuf_iterator<char>{}, &collector)) {
+  }
   collector.check_kind();
   return result;
 }

@@ -36,6 +36,9 @@ struct profile_events {
   /// The process of each thread, as a number of our own.
   std::vector<std::uint32_t> processes;
   std::int64_t base_time = 0;
+  /// How many other events are left out as invalid JSON, and the first one's place in the list.
+  std::uint32_t garbled = 0;
+  std::uint32_t first_garbled = 0;
 };
 
 /// Reads the JSON as it comes, and keeps none of the rest. Throws `trace_error`.
