@@ -61,6 +61,10 @@ class ledger {
 
   /// The least that was live from about event `first` to about `last`: to 1/64 of all events.
   [[nodiscard]] amount floor(std::uint32_t id, std::uint64_t first, std::uint64_t last) const;
+  /// The latest event up to this one that `floor` takes exactly.
+  [[nodiscard]] std::uint64_t round_down(std::uint64_t event) const noexcept {
+    return event >> period_bits_ << period_bits_;
+  }
   /// Forgets the floors, so that events may be counted from 1 again.
   void restart();
 

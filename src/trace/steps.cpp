@@ -94,22 +94,39 @@ void describe_calm(step_figures& steps) {
   steps.since = steps.trend == trend::warm_up ? level.front() : all.front();
 }
 
+// The account's floor between each two ends; nothing unless each is above the last.
+std::vector<amount> rising_floors(const ledger& books, std::uint32_t id,
+                                  std::span<const std::uint64_t> ends) {
+  std::vector<amount> floors;
+  for (std::size_t at = 1; at < ends.size(); ++at) {
+    const amount floor = books.floor(id, ends[at - 1], ends[at]);
+    if (!floors.empty() && floor.bytes <= floors.back().bytes) return {};
+    floors.push_back(floor);
+  }
+  return floors;
+}
+
 // The least that an account has over whole steps doesn't depend on where in a step one looks.
 std::vector<growing_account> find_growing(sample_span samples, const ledger& books) {
   const std::size_t gaps = samples.size() - 1;
   const std::size_t windows = std::min<std::size_t>(gaps, 6);
   const auto edge = [&](std::size_t window) { return samples[window * gaps / windows]; };
   const auto steps = static_cast<double>(edge(windows - 1).step - edge(0).step);
+  std::vector<std::uint64_t> ends;
+  for (std::size_t window = 0; window <= windows; ++window) ends.push_back(edge(window).event);
+
+  // The ledger rounds the ends. That can hide a rise, if its blocks come just at an end or are
+  // freed just after the last. So earlier ends are tried too, where that leaves enough to compare.
+  std::vector<std::uint64_t> earlier = ends;
+  const std::uint64_t half_step = (ends[1] - ends[0]) / (edge(1).step - edge(0).step) / 2;
+  for (std::uint64_t& end : earlier) end -= std::min(end, half_step);
+  earlier.back() = std::min(earlier.back(), books.round_down(ends.back()));
 
   std::vector<growing_account> result;
   for (std::uint32_t id = 0; id < books.accounts().size(); ++id) {
-    std::vector<amount> floors(windows);
-    for (std::size_t window = 0; window < windows; ++window) {
-      floors[window] = books.floor(id, edge(window).event, edge(window + 1).event);
-    }
-    if (std::ranges::adjacent_find(floors, std::greater_equal{}, &amount::bytes) != floors.end()) {
-      continue;
-    }
+    std::vector<amount> floors = rising_floors(books, id, ends);
+    if (floors.empty() && windows > 2) floors = rising_floors(books, id, earlier);
+    if (floors.empty()) continue;
     result.push_back({id, rise_per_step(floors.front().bytes, floors.back().bytes, steps),
                       rise_per_step(floors.front().blocks, floors.back().blocks, steps)});
   }

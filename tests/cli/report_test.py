@@ -176,6 +176,17 @@ class Steps(CommandTest):
         self.assertIn('site "remember (metrics.py:5)"', text)
         self.assertIn('entries to "step/', text)
 
+    def test_leak_in_a_few_steps_is_traced_too(self):
+        for count in range(5, 16):
+            for layers in range(20, 40, 3):
+                log = Log()
+                for _ in range(count):
+                    log.allocate(MIB, "step/load")
+                    saved = [log.allocate(4096 * (n + 1), "step/forward") for n in range(layers)]
+                    log.free(*saved)
+                names = [row["name"] for row in self.steps(log)[0]["by_scope"]]
+                self.assertEqual(names, ["step/load"], (count, layers))
+
     def test_leak_that_begins_late_is_found(self):
         steps, _ = self.steps(training(60, lambda log, step: step >= 43 and leak(log, step)))
         self.assertEqual((steps["trend"], steps["bytes_per_step"]), ("more_blocks", MIB))
@@ -186,6 +197,19 @@ class Steps(CommandTest):
         log = training(20, lambda log, step: kept.append(log.allocate(MIB, "step/metrics")))
         log.free(*kept)
         self.assertEqual(self.steps(log)[0]["by_scope"][0]["name"], "step/metrics")
+
+    def test_cache_that_is_freed_after_many_steps_is_found(self):
+        for count in range(300, 310):
+            cache = []
+
+            def grow(log, step, cache=cache):
+                cache.append(log.allocate(MIB * (step + 1), "step/cache"))
+                log.free(*cache[-2:-1])
+
+            log = training(count, grow)
+            log.free(cache[-1])
+            names = [row["name"] for row in self.steps(log)[0]["by_scope"]]
+            self.assertEqual(names, ["step/cache"], count)
 
     def test_without_scopes_steps_come_from_repeated_requests(self):
         steps, text = self.steps(training(30, lambda log, step: log.allocate(512), scopes=False))
