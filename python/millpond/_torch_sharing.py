@@ -69,7 +69,7 @@ def adopt() -> None:
         if not handle.startswith(_PREFIX) or handle.endswith(_SEGMENT):
             return receive(*arguments)
         try:
-            # A stream's wait for it would have the GPU switch between the two processes.
+            # Waits for the sender's work alone, and not for what this process has queued.
             if has_event:
                 torch.cuda.Event.from_ipc_handle(torch.device("cuda", device), event).synchronize()
             return receive(device, handle, size, offset, _NO_COUNTER, 0, b"", False)
