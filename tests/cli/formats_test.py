@@ -7,7 +7,18 @@ import pickle
 import random
 import unittest
 
-from pytorch_files import FORWARD, NODE, USER, Snapshot, frame, memory, operator, profile, trained
+from pytorch_files import (
+    FORWARD,
+    NODE,
+    TORCH,
+    USER,
+    Snapshot,
+    frame,
+    memory,
+    operator,
+    profile,
+    trained,
+)
 from traces import HEADER, MIB, CommandTest, TrainingLog, run
 
 
@@ -89,7 +100,8 @@ class Snapshots(CommandTest):
     def test_peak_is_split_into_categories(self):
         sizes = {"parameters": 10, "gradients": 10, "optimizer state": 20, "activations": 40}
         expected = {name: size * MIB for name, size in {**sizes, "other": 7}.items()}
-        for backward in (), [frame("backward", "kernel.py")], NODE:
+        hook = frame("_post_backward_hook", TORCH + "distributed/fsdp/_runtime_utils.py")
+        for backward in (), [frame("backward", "kernel.py")], [hook], NODE:
             report = self.json_of("report", trained(backward).pickled())
             self.assertEqual(report["format"], "snapshot")
             self.assertEqual(shares(report["peak"], "category"), expected)
@@ -97,6 +109,23 @@ class Snapshots(CommandTest):
         self.assertEqual(sites["MmBackward0"], 17 * MIB)
         self.assertEqual(sites["main (train.py:9) via forward (models/gpt.py:5)"], 40 * MIB)
         self.assertEqual(shares(report["peak"], "scope")["Optimizer.step#Adam.step"], 20 * MIB)
+
+    def test_copied_sharded_gathered_and_loaded_weights_are_parameters(self):
+        for name, path, around in (
+            ("__deepcopy__", "nn/parameter.py", USER),
+            ("__init__", "distributed/fsdp/fully_sharded_data_parallel.py", USER),
+            ("fully_shard", "distributed/_composable/fsdp/fully_shard.py", USER),
+            ("parallelize_module", "distributed/tensor/parallel/api.py", USER),
+            ("_unshard", "distributed/fsdp/_runtime_utils.py", FORWARD),
+            ("unshard", "distributed/fsdp/_fully_shard/_fsdp_param_group.py", FORWARD),
+            ("wait_for_unshard", "distributed/fsdp/_fully_shard/_fsdp_param_group.py", NODE),
+            ("_materialize_copy", "../transformers/core_model_loading.py", ()),
+        ):
+            job = Snapshot()
+            job.allocate(MIB, [frame(name, TORCH + path), *around])
+            job.allocate(512, [frame(name, "/work/mine.py"), *FORWARD])
+            peak = self.json_of("report", job.pickled())["peak"]
+            self.assertEqual(shares(peak, "category"), {"parameters": MIB, "activations": 512})
 
     def test_layers_of_a_pass_that_fails_are_not_taken_for_a_leak(self):
         job = Snapshot()
@@ -256,6 +285,22 @@ class Profiles(CommandTest):
             self.assertEqual(shares(peak, "category"), expected)
             self.assertEqual(shares(peak, "scope")["ProfilerStep#1/aten::mm"], 4096)
             self.assertEqual(shares(peak, "site"), {"step (job.py:7)": 4608, "MmBackward0": 1024})
+
+    def test_site_is_the_users_line_before_a_librarys(self):
+        calls = (
+            "/ray/job.py(7): main",
+            "transformers/trainer.py(20): train",
+            "mine/model.py(3): f",
+            "copy.py(1): deepcopy",
+            "peft/layer.py(5): g",
+            "torch/_tensor.py(9): h",
+        )
+        events = [
+            operator(name, at, 50 - at * 2, 1, "python_function") for at, name in enumerate(calls)
+        ]
+        peak = self.json_of("report", profile(*events, memory(20, 512, 16)))["peak"]
+        site = "f (model.py:3) < main (job.py:7) via g (peft/layer.py:5)"
+        self.assertEqual(shares(peak, "site"), {site: 512})
 
     def test_steps_are_marked_by_annotations_and_never_by_operators(self):
         def job(steps):

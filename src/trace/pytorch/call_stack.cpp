@@ -1,6 +1,7 @@
 #include "trace/pytorch/call_stack.hpp"
 
 #include <algorithm>
+#include <array>
 #include <initializer_list>
 
 #include "trace/limits.hpp"
@@ -15,7 +16,7 @@ bool has_any(std::string_view text, word_list parts) {
   return std::ranges::any_of(parts, [&](auto part) { return text.find(part) != text.npos; });
 }
 
-bool is_any(std::string_view text, word_list words) {
+bool is_any(std::string_view text, std::span<const std::string_view> words) {
   return std::ranges::find(words, text) != words.end();
 }
 
@@ -24,14 +25,52 @@ bool is_python_file(std::string_view path) {
          (path.starts_with("/<") && !has_any(path, {"<unknown>", "<invalid>", "<built-in>"}));
 }
 
+// A profile's paths begin at the module or package, so there these are known only by name.
+constexpr auto framework_names = std::to_array<std::string_view>(
+    {"asyncio", "concurrent", "contextlib.py", "copy.py", "functools.py", "importlib",
+     "multiprocessing", "pickle.py", "runpy.py", "threading.py", "torch", "unittest"});
+constexpr auto library_names = std::to_array<std::string_view>({"IPython",
+                                                                "accelerate",
+                                                                "bitsandbytes",
+                                                                "click",
+                                                                "deepspeed",
+                                                                "diffusers",
+                                                                "fire",
+                                                                "flash_attn",
+                                                                "hydra",
+                                                                "ipykernel",
+                                                                "lightning",
+                                                                "lightning_fabric",
+                                                                "lightning_utilities",
+                                                                "megatron",
+                                                                "peft",
+                                                                "pytorch_lightning",
+                                                                "ray",
+                                                                "safetensors",
+                                                                "sglang",
+                                                                "timm",
+                                                                "torch_geometric",
+                                                                "torchaudio",
+                                                                "torchrec",
+                                                                "torchvision",
+                                                                "tqdm",
+                                                                "transformers",
+                                                                "triton",
+                                                                "trl",
+                                                                "vllm"});
+
+// `path` has a slash put before it, so an absolute one begins with two.
 frame_owner owner_of(std::string_view path) {
+  const std::string_view top = path.substr(1, path.find('/', 1) - 1);
   if (has_any(path, {"-packages/torch/", "/<frozen ", "/millpond/_", "/_millpond_startup/"}) ||
-      path.starts_with("/torch/") || path.ends_with("/millpond/__main__.py") ||
-      is_any(path, {"/threading.py", "/runpy.py", "/contextlib.py"})) {
+      path.ends_with("/millpond/__main__.py") || is_any(top, framework_names)) {
     return frame_owner::framework;
   }
-  if (has_any(path, {"/site-packages/", "/dist-packages/", "/torchinductor_", "/<eval_with_key>"}))
+  if (has_any(path,
+              {"/site-packages/", "/dist-packages/", "/torchinductor_", "/<eval_with_key>"}) ||
+      is_any(top, library_names)) {
     return frame_owner::library;
+  }
   return has_any(path, {"/lib/python3", "/lib64/python3", "/pytorch/torch/"})
              ? frame_owner::framework
              : frame_owner::user;
