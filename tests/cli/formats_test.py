@@ -110,6 +110,11 @@ class Snapshots(CommandTest):
         self.assertEqual(sites["main (train.py:9) via forward (models/gpt.py:5)"], 40 * MIB)
         self.assertEqual(shares(report["peak"], "scope")["Optimizer.step#Adam.step"], 20 * MIB)
 
+    def test_backward_block_with_no_node_has_a_site(self):
+        engine = frame("torch::autograd::Engine::evaluate_function(Task&)", "??", 0)
+        peak = self.json_of("report", trained([engine]).pickled())["peak"]
+        self.assertEqual(shares(peak, "site")["autograd's engine"], 17 * MIB)
+
     def test_copied_sharded_gathered_and_loaded_weights_are_parameters(self):
         for name, path, around in (
             ("__deepcopy__", "nn/parameter.py", USER),

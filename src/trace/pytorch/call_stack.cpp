@@ -120,6 +120,11 @@ stack_frame::stack_frame(std::string_view path, std::string_view function, std::
   if (!is_python_file(rooted)) {
     text = node_of(function);
     if (!text.empty()) of = owner::autograd_node;
+    // It adds up and reduces gradients between two nodes.
+    if (function.starts_with("torch::autograd::Engine::evaluate_function(")) {
+      text = "autograd's engine";
+      of = owner::framework;
+    }
     if (!text.empty() || function.starts_with("torch::autograd::Engine::")) phase = phase::backward;
     if (has_any(function, {"getCurrentCUDABlasHandle", "getNewWorkspace", "getNewCUDABlasLt"})) {
       phase = phase::other;
