@@ -362,8 +362,14 @@ class Profiles(CommandTest):
             data.replace(b"?", b'"') * 2,
         ):
             self.assert_refused(run("report", "-", trace=damaged), "invalid at byte")
-        cut = data.replace(b"?", b'"')[:-30]
-        self.assert_refused(run("report", "-", trace=cut), f"cut off at byte {len(cut)};")
+
+    def test_cut_file_is_told_from_one_with_a_bad_last_byte(self):
+        for name in b"b", b'"':
+            data = profile(operator("a?", 0, 9), memory(1, 512, 16)).replace(b"?", name)
+            for size in range(len(data) - 60, len(data)):
+                result = run("report", "-", trace=data[:size])
+                self.assert_refused(result, f"cut off at byte {size};")
+            self.assert_refused(run("report", "-", trace=data[:-1] + b",}"), "invalid at byte")
 
     def test_older_blocks_count(self):
         data = profile(memory(1, 512, 16, 10_512), memory(2, -3000, 32, 7512))

@@ -9,10 +9,11 @@ namespace millpond::trace {
 
 std::uint64_t json_buffer::place() const noexcept {
   const char* const next = interrupted_ != nullptr ? interrupted_ : gptr();
-  return before_piece_ + (has_ended() ? 0 : static_cast<std::uint64_t>(next - piece_.data()));
+  return before_piece_ + (piece_.empty() ? 0 : static_cast<std::uint64_t>(next - piece_.data()));
 }
 
-void json_buffer::put_first(std::string text) {
+void json_buffer::restart_with(std::string text) {
+  restart_place_ = place();
   first_ = std::move(text);
   interrupted_ = gptr();
   setg(first_.data(), first_.data(), first_.data() + first_.size());

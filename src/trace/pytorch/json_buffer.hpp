@@ -18,12 +18,15 @@ class json_buffer : public std::streambuf {
       : input_{input}, progress_{progress} {}
 
   void note_token() noexcept { since_token_ = 0; }
-  [[nodiscard]] bool has_ended() const noexcept { return piece_.empty(); }
   /// How many bytes of the file's text have been taken.
   [[nodiscard]] std::uint64_t place() const noexcept;
 
   /// Makes `text` come before what is left. The last such text must have been taken.
-  void put_first(std::string text);
+  void restart_with(std::string text);
+  /// How many bytes have been taken since then, with that text.
+  [[nodiscard]] std::uint64_t since_restart() const noexcept {
+    return first_.size() + place() - restart_place_;
+  }
 
  protected:
   int_type underflow() override;
@@ -35,6 +38,7 @@ class json_buffer : public std::streambuf {
   std::uint64_t before_piece_ = 0;
   std::size_t since_token_ = 0;
   std::string first_;
+  std::uint64_t restart_place_ = 0;
   /// Where the piece goes on, while `first_` is being taken.
   char* interrupted_ = nullptr;
 };

@@ -115,10 +115,11 @@ class event_collector final : public nlohmann::json_sax<nlohmann::json> {
     return true;
   }
 
-  bool parse_error(std::size_t /*place*/, const std::string& token,
+  bool parse_error(std::size_t taken, const std::string& token,
                    const nlohmann::json::exception& /*error*/) override {
     const std::string where = std::to_string(buffer_.place());
-    if (buffer_.has_ended()) {
+    // The library counts the end of the text as one more byte.
+    if (taken > buffer_.since_restart()) {
       throw trace_error{"its JSON is cut off at byte " + where +
                         "; was the job stopped while it wrote, or the copy?"};
     }
@@ -173,7 +174,7 @@ class event_collector final : public nlohmann::json_sax<nlohmann::json> {
       if (next == EOF || next == 0 || passed.ends_with(R"("Bytes")")) return false;
       if (std::isspace(next) == 0) passed += static_cast<char>(next);
     }
-    buffer_.put_first((event_depth_ == 2 ? "[" : R"({"traceEvents":[)") + event_start);
+    buffer_.restart_with((event_depth_ == 2 ? "[" : R"({"traceEvents":[)") + event_start);
     depth_ = event_depth_ = 0;
     in_arguments_ = false;
     count_event();
