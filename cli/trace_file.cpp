@@ -89,7 +89,8 @@ trace::summary trace_file::summarise(bool with_timeline) const {
   trace::summary summary;
   read([&](trace::row_source& rows, trace::progress_callback progress) {
     summary = trace::summarise(rows, {device_, with_timeline, std::move(progress)});
-    if (summary.format == trace::file_format::snapshot && summary.end.when.event != 0) {
+    if (summary.format == trace::file_format::snapshot && summary.end.when.event != 0 &&
+        summary.device.id != trace::host_device) {
       summary.least_limit =
           least_limit_of(dynamic_cast<trace::history_reader&>(rows), summary.device.id);
     }

@@ -234,6 +234,27 @@ class Snapshots(CommandTest):
         report = self.json_of("report", data, "--device", "0")
         self.assertEqual(report["peak"]["live_bytes"], 87 * MIB)
 
+    def test_pinned_memory_is_the_host(self):
+        pinned = Snapshot(-1)
+        pinned.free(pinned.allocate(500 * MIB, USER))
+        pinned.allocate(MIB, USER)
+        both = trained().data() | {"host_segments": pinned.segments, "host_traces": pinned.trace}
+        data = pickle.dumps(both)
+        self.assertEqual(self.json_of("report", data)["peak"]["live_bytes"], 87 * MIB)
+        report = self.json_of("report", data, "--device", "host")
+        self.assertEqual(shares(report["peak"], "site"), {"main (train.py:9)": 500 * MIB})
+        self.assertEqual((report["peak_held_bytes"], report["warnings"]), (501 * MIB, []))
+        self.assertIsNone(report["least_limit_bytes"])
+
+    def test_snapshot_made_on_millpond_has_no_history_of_held_bytes(self):
+        job = trained()
+        job.segments.append({"device": 0, "address": 0, "total_size": 100 * MIB, "blocks": []})
+        report = self.json_of("report", job.pickled())
+        self.assertEqual(
+            (report["peak"]["live_bytes"], report["peak_held_bytes"]), (87 * MIB, None)
+        )
+        self.assertIn("made on millpond", answers(report)["Not in the file"])
+
     def test_nothing_in_a_pickle_runs(self):
         made = self.folder / "made"
 

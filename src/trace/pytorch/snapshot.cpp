@@ -23,6 +23,8 @@ struct final_state {
   // Freed, but still in use on another stream.
   std::unordered_set<std::uint64_t> pending;
   std::uint64_t held = 0;
+  // millpond gives each tensor a segment of its own, and the rest of its pool one at address 0.
+  bool is_of_millpond = false;
   std::span<const pickle::value> trace;
   std::vector<annotation> annotations;
 };
@@ -93,7 +95,13 @@ class snapshot_parser {
       throw trace_error{std::string{"it is a pickle with no list of \"segments\"; "} +
                         snapshot_advice};
     }
-    for (const pickle::value segment : visit(segments)) read_segment(segment);
+    for (const pickle::value segment : visit(segments))
+      read_segment(segment, state_of(number_or_zero(segment, "device")));
+    // Pinned memory, where the job asked for its history.
+    for (const pickle::value segment : visit(data_.find(root, "host_segments")))
+      read_segment(segment, states_[host_device]);
+    if (const auto entries = visit(data_.find(root, "host_traces")); !entries.empty())
+      states_[host_device].trace = entries;
     std::uint64_t ordinal = 0;
     for (const pickle::value trace : visit(data_.find(root, "device_traces"))) {
       if (!is_list(trace)) throw trace_error{"its \"device_traces\" is no list of lists"};
@@ -101,12 +109,13 @@ class snapshot_parser {
       ++ordinal;
     }
     for (const pickle::value each : visit(data_.find(root, "external_annotations"))) {
-      const auto state = states_.find(number_or_zero(each, "device"));
+      const std::uint64_t device = std::min(number_or_zero(each, "device"), max_devices);
+      const auto state = states_.find(static_cast<int>(device));
       if (state == states_.end()) continue;
       state->second.annotations.push_back(
           {time_of(each), name_in(each, "name"), name_in(each, "stage") == "START"});
     }
-    for (auto& [id, state] : states_) read_device(static_cast<int>(id), state);
+    for (auto& [id, state] : states_) read_device(id, state);
   }
 
  private:
@@ -145,7 +154,7 @@ class snapshot_parser {
   }
 
   final_state& state_of(std::uint64_t ordinal) {
-    if (ordinal < max_devices) return states_[ordinal];
+    if (ordinal < max_devices) return states_[static_cast<int>(ordinal)];
     throw trace_error{"it has more devices than the limit of " + std::to_string(max_devices)};
   }
 
@@ -159,10 +168,10 @@ class snapshot_parser {
     return static_cast<std::uint16_t>(place->second);
   }
 
-  void read_segment(pickle::value segment) {
-    final_state& state = state_of(number_or_zero(segment, "device"));
+  void read_segment(pickle::value segment, final_state& state) {
     state.held += needed(segment, "total_size", max_block_bytes);
     std::uint64_t address = needed(segment, "address", UINT64_MAX);
+    state.is_of_millpond |= address == 0;
     for (const pickle::value block : visit(data_.find(segment, "blocks"))) {
       // Before PyTorch 2.1 a block has no address, and the rest of its facts are in a history.
       address = data_.number(data_.find(block, "address")).value_or(address);
@@ -213,6 +222,7 @@ class snapshot_parser {
 
   // Undoes the changes of the segments, from the end. They may have been left out too.
   std::uint64_t find_first_held(const final_state& state) {
+    if (state.is_of_millpond && !state.trace.empty()) return history_entry::unknown;
     std::uint64_t held = state.held;
     for (entry_ = static_cast<std::uint32_t>(state.trace.size()); entry_ != 0; --entry_) {
       held -= held_change(state.trace[entry_ - 1]);
@@ -261,6 +271,10 @@ class snapshot_parser {
           std::to_string(misfits) +
           " blocks, so its figures may be wrong; was it made with skip_actions?");
     }
+    if (state.is_of_millpond && first_held == history_entry::unknown) {
+      device.notes.gaps.emplace_back(
+          "It was made on millpond, where only a recording shows what the pool held over time.");
+    }
     find_phases(device, std::move(state.annotations));
   }
 
@@ -289,7 +303,7 @@ class snapshot_parser {
   history& result_;
   snapshot_stacks stacks_;
   std::uint64_t budget_;
-  std::map<std::uint64_t, final_state> states_;
+  std::map<int, final_state> states_;
   std::unordered_map<std::uint64_t, std::size_t> streams_;
   // The one being read, from 1.
   std::uint32_t entry_ = 0;
