@@ -16,26 +16,34 @@ using detail::job_phase;
 
 // An optimizer may step another.
 thread_local int open_steps = 0;
+thread_local int open_ranges = 0;
 
 bool is_a_step(const at::RecordFunction& range) {
   return std::string_view{range.name()}.starts_with(detail::optimizer_step_mark);
 }
 
 std::unique_ptr<at::ObserverContext> begin_range(const at::RecordFunction& range) {
+  ++open_ranges;
   if (is_a_step(range)) ++open_steps;
   return nullptr;
 }
 
 void end_range(const at::RecordFunction& range, at::ObserverContext* /*context*/) {
+  // A range may end on another thread than it began on.
+  if (open_ranges != 0) --open_ranges;
   if (!is_a_step(range) || open_steps == 0) return;
   if (--open_steps == 0) detail::note_optimizer_step();
 }
 
 job_phase phase_in_a_node() {
-  // A checkpoint runs its forward pass again. Any other node is spared the GIL.
-  const bool is_forward =
-      c10::GradMode::is_enabled() && detail::python_phase() == job_phase::forward;
-  return is_forward ? job_phase::forward : job_phase::backward;
+  // A checkpoint runs its forward pass again, and FSDP's hooks gather weights inside a range. Any
+  // other node is spared the GIL.
+  const bool may_be_forward = c10::GradMode::is_enabled();
+  if (!may_be_forward && open_ranges == 0) return job_phase::backward;
+  const job_phase found = detail::python_phase();
+  const bool holds =
+      found == job_phase::building || (may_be_forward && found == job_phase::forward);
+  return holds ? found : job_phase::backward;
 }
 
 job_phase phase_outside_nodes() {
