@@ -45,6 +45,7 @@ add_library(millpond SHARED
   driver/stream.cpp
   intercept/allocations.cpp
   intercept/contexts.cpp
+  intercept/driver_pool.cpp
   intercept/handlers.cpp
   intercept/ipc.cpp
   intercept/ledger.cpp

@@ -128,6 +128,8 @@ struct memory_pool {
   std::size_t live_bytes = 0;
   std::size_t held_bytes = 0;
   std::size_t release_threshold = 0;
+  std::size_t peak_live_bytes = 0;
+  std::size_t peak_held_bytes = 0;
 };
 
 enum class origin {

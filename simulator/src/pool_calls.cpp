@@ -33,6 +33,8 @@ void resize_pool(memory_pool& pool, std::size_t keep) {
   memory_figures& memory = pool.owner->memory;
   memory.held_bytes += held - std::exchange(pool.held_bytes, held);
   memory.peak_held_bytes = std::max(memory.peak_held_bytes, memory.held_bytes);
+  pool.peak_live_bytes = std::max(pool.peak_live_bytes, pool.live_bytes);
+  pool.peak_held_bytes = std::max(pool.peak_held_bytes, held);
 }
 
 void release_pooled(machine& sim, std::uintptr_t address) {
@@ -73,8 +75,19 @@ CUresult device_get_default_mem_pool(call& sim, CUmemoryPool* handle, CUdevice o
 CUresult mem_pool_set_attribute(call& sim, CUmemoryPool handle, CUmemPool_attribute attribute,
                                 void* value) {
   memory_pool& pool = *find_pool(sim, handle);
-  require(attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, CUDA_ERROR_NOT_SUPPORTED);
-  pool.release_threshold = *static_cast<const cuuint64_t*>(value);
+  const auto wanted = [value] { return *static_cast<const cuuint64_t*>(value); };
+  switch (attribute) {
+    case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: pool.release_threshold = wanted(); break;
+    case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH:
+      require(wanted() == 0);
+      pool.peak_held_bytes = pool.held_bytes;
+      break;
+    case CU_MEMPOOL_ATTR_USED_MEM_HIGH:
+      require(wanted() == 0);
+      pool.peak_live_bytes = pool.live_bytes;
+      break;
+    default: return CUDA_ERROR_NOT_SUPPORTED;
+  }
   return CUDA_SUCCESS;
 }
 
@@ -85,7 +98,9 @@ CUresult mem_pool_get_attribute(call& sim, CUmemoryPool handle, CUmemPool_attrib
   switch (attribute) {
     case CU_MEMPOOL_ATTR_RELEASE_THRESHOLD: result = pool.release_threshold; break;
     case CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT: result = pool.held_bytes; break;
+    case CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH: result = pool.peak_held_bytes; break;
     case CU_MEMPOOL_ATTR_USED_MEM_CURRENT: result = pool.live_bytes; break;
+    case CU_MEMPOOL_ATTR_USED_MEM_HIGH: result = pool.peak_live_bytes; break;
     default: return CUDA_ERROR_NOT_SUPPORTED;
   }
   return CUDA_SUCCESS;

@@ -71,10 +71,10 @@ shared_memory_pool make_memory_pool(device_id device, std::size_t release_thresh
   return pool;
 }
 
-bool uses_default_pool(device_id device) {
+CUmemoryPool current_memory_pool(device_id device) {
   CUmemoryPool current = nullptr;
   check(api.device_get_mem_pool(&current, device_handle(device)), "cuDeviceGetMemPool");
-  return current == default_memory_pool(device);
+  return current;
 }
 
 CUmemoryPool default_memory_pool(device_id device) {

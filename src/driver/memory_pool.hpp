@@ -14,8 +14,8 @@ using shared_memory_pool = std::shared_ptr<CUmemPoolHandle_st>;
 /// A pool that still holds memory at its end is destroyed at the end of a later one.
 [[nodiscard]] shared_memory_pool make_memory_pool(device_id device, std::size_t release_threshold);
 [[nodiscard]] CUmemoryPool default_memory_pool(device_id device);
-/// False once the program has made a pool of its own the current one.
-[[nodiscard]] bool uses_default_pool(device_id device);
+/// That of `cuMemAllocAsync`. A program may have set its own.
+[[nodiscard]] CUmemoryPool current_memory_pool(device_id device);
 
 // These need a `call_scope`.
 

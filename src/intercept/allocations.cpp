@@ -50,11 +50,11 @@ CUdeviceptr take_block(served_device& home, std::size_t bytes, std::optional<CUs
     home.grown_bytes += grown;
     home.may_lack_margin = true;
   }
-  home.live_bytes += bytes;
   const served_block taken{.home = &home,
                            .address = reinterpret_cast<CUdeviceptr>(pointer),
                            .bytes = bytes,
                            .is_stream_ordered = ordered.has_value()};
+  count_as_live(taken);
   try {
     // The pool may have had the stream wait for another's free.
     if (!ordered) driver::await_stream(queue.get());
@@ -79,20 +79,31 @@ verdict take_ready_block(CUdeviceptr* block, std::size_t bytes) noexcept {
 }
 
 template <class... Arguments>
-CUresult with_room(real_call<Arguments...> real, Arguments... arguments) {
-  const CUresult result = real(arguments...);
-  return result == CUDA_ERROR_OUT_OF_MEMORY ? retry_with_room(real, arguments...) : result;
-}
-
-template <class... Arguments>
 CUresult pass_on(real_call<Arguments...> real, Arguments... arguments) {
-  const CUresult result = with_room(real, arguments...);
+  CUresult result = real(arguments...);
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) result = retry_with_room(real, arguments...);
   if (result == CUDA_SUCCESS) ++passed_requests;
   return result;
 }
 
 CUcontext context_behind(CUstream stream) {
   return driver::is_default_stream(stream) ? driver::current_context() : driver::context_of(stream);
+}
+
+/// Only a request to the default pool of the stream's device is served.
+template <class PoolOf>
+verdict take_ordered_block(CUdeviceptr* block, std::size_t bytes, CUstream stream,
+                           PoolOf asked_of) noexcept {
+  if (block == nullptr || bytes == 0) return std::nullopt;
+  return attempt([&]() -> verdict {
+    driver::load();
+    served_device* const home = server_outside_captures(context_behind(stream));
+    if (home == nullptr) return std::nullopt;
+    if (home->driver_pool == nullptr) home->driver_pool = driver::default_memory_pool(home->device);
+    if (asked_of(home->device) != home->driver_pool) return std::nullopt;
+    *block = take_block(*home, bytes, stream);
+    return CUDA_SUCCESS;
+  });
 }
 
 // A synchronisation is the quicker, but would ruin a capture that a free leaves whole.
@@ -190,15 +201,22 @@ CUresult allocate_pitched(real_call<CUdeviceptr*, size_t*, size_t, size_t, unsig
 
 CUresult allocate_in_order(real_call<CUdeviceptr*, size_t, CUstream> real, CUdeviceptr* block,
                            size_t bytes, CUstream stream) {
-  const verdict ours = attempt([&]() -> verdict {
-    if (block == nullptr || bytes == 0) return std::nullopt;
-    driver::load();
-    served_device* const home = server_outside_captures(context_behind(stream));
-    if (home == nullptr || !driver::uses_default_pool(home->device)) return std::nullopt;
-    *block = take_block(*home, bytes, stream);
-    return CUDA_SUCCESS;
-  });
+  const verdict ours = take_ordered_block(block, bytes, stream, driver::current_memory_pool);
   return ours ? *ours : pass_on(real, block, bytes, stream);
+}
+
+CUresult allocate_from_pool(real_call<CUdeviceptr*, size_t, CUmemoryPool, CUstream> real,
+                            CUdeviceptr* block, size_t bytes, CUmemoryPool pool, CUstream stream) {
+  const verdict ours = take_ordered_block(block, bytes, stream, [pool](device_id) { return pool; });
+  return ours ? *ours : pass_on(real, block, bytes, pool, stream);
+}
+
+CUresult allocate_page(
+    real_call<CUmemGenericAllocationHandle*, size_t, const CUmemAllocationProp*, unsigned long long>
+        real,
+    CUmemGenericAllocationHandle* page, size_t bytes, const CUmemAllocationProp* kind,
+    unsigned long long flags) {
+  return pass_on(real, page, bytes, kind, flags);
 }
 
 // Managed memory that lacks room isn't refused: it thrashes. And it takes the device's memory only
@@ -206,7 +224,7 @@ CUresult allocate_in_order(real_call<CUdeviceptr*, size_t, CUstream> real, CUdev
 CUresult allocate_managed(real_call<CUdeviceptr*, size_t, unsigned> real, CUdeviceptr* block,
                           size_t bytes, unsigned flags) {
   static constinit std::atomic<std::size_t> asked{0};
-  const CUresult result = with_room(real, block, bytes, flags);
+  const CUresult result = pass_on(real, block, bytes, flags);
   if (result != CUDA_SUCCESS) return result;
   const std::size_t sum = asked += bytes;
   if (sum % managed_bytes_per_look >= bytes) return result;

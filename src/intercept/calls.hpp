@@ -19,12 +19,21 @@
     (CUdeviceptr* block, size_t bytes, CUstream stream), (block, bytes, stream))                   \
   X(cuMemAllocAsync_ptsz, "cuMemAllocAsync", 11020, per_thread, allocate_in_order,                 \
     (CUdeviceptr* block, size_t bytes, CUstream stream), (block, bytes, or_own(stream)))           \
+  X(cuMemAllocFromPoolAsync, "cuMemAllocFromPoolAsync", 11020, legacy, allocate_from_pool,         \
+    (CUdeviceptr* block, size_t bytes, CUmemoryPool pool, CUstream stream),                        \
+    (block, bytes, pool, stream))                                                                  \
+  X(cuMemAllocFromPoolAsync_ptsz, "cuMemAllocFromPoolAsync", 11020, per_thread,                    \
+    allocate_from_pool, (CUdeviceptr* block, size_t bytes, CUmemoryPool pool, CUstream stream),    \
+    (block, bytes, pool, or_own(stream)))                                                          \
   X(cuMemFreeAsync, "cuMemFreeAsync", 11020, legacy, release_in_order,                             \
     (CUdeviceptr block, CUstream stream), (block, stream))                                         \
   X(cuMemFreeAsync_ptsz, "cuMemFreeAsync", 11020, per_thread, release_in_order,                    \
     (CUdeviceptr block, CUstream stream), (block, or_own(stream)))                                 \
   X(cuMemAllocManaged, "cuMemAllocManaged", 6000, unused, allocate_managed,                        \
     (CUdeviceptr* block, size_t bytes, unsigned flags), (block, bytes, flags))                     \
+  X(cuMemCreate, "cuMemCreate", 10020, unused, allocate_page,                                      \
+    (CUmemGenericAllocationHandle* page, size_t bytes, const CUmemAllocationProp* kind,            \
+     unsigned long long flags), (page, bytes, kind, flags))                                        \
   X(cuMemGetInfo_v2, "cuMemGetInfo", 3020, unused, describe_memory,                                \
     (size_t* free, size_t* total), (free, total))                                                  \
   X(cuMemGetAddressRange_v2, "cuMemGetAddressRange", 3020, unused, find_range,                     \
@@ -51,6 +60,12 @@
     (CUcontext owner, unsigned flags), (owner, flags))                                             \
   X(cuMemPoolSetAccess, "cuMemPoolSetAccess", 11020, unused, open_driver_pool,                     \
     (CUmemoryPool pool, const CUmemAccessDesc* rights, size_t count), (pool, rights, count))       \
+  X(cuMemPoolGetAttribute, "cuMemPoolGetAttribute", 11020, unused, describe_driver_pool,           \
+    (CUmemoryPool pool, CUmemPool_attribute attribute, void* value), (pool, attribute, value))     \
+  X(cuMemPoolSetAttribute, "cuMemPoolSetAttribute", 11020, unused, adjust_driver_pool,             \
+    (CUmemoryPool pool, CUmemPool_attribute attribute, void* value), (pool, attribute, value))     \
+  X(cuMemPoolTrimTo, "cuMemPoolTrimTo", 11020, unused, trim_driver_pool,                           \
+    (CUmemoryPool pool, size_t keep), (pool, keep))                                                \
   X(cuDevicePrimaryCtxReset, "cuDevicePrimaryCtxReset", 7000, unused, reset_device,                \
     (CUdevice device), (device))                                                                   \
   X(cuDevicePrimaryCtxReset_v2, "cuDevicePrimaryCtxReset", 11000, unused, reset_device,            \
@@ -75,9 +90,6 @@
 // kernel's code and stack, a graph for its blocks. They reach this layer only once they have run
 // out.
 #define MILLPOND_RETRIED_CALLS(X)                                                                  \
-  MILLPOND_RETRY(X, cuMemCreate, "cuMemCreate", 10020,                                             \
-    (CUmemGenericAllocationHandle* page, size_t bytes, const CUmemAllocationProp* kind,            \
-     unsigned long long flags), (page, bytes, kind, flags))                                        \
   MILLPOND_RETRY(X, cuArrayCreate_v2, "cuArrayCreate", 3020,                                       \
     (CUarray* array, const CUDA_ARRAY_DESCRIPTOR* shape), (array, shape))                          \
   MILLPOND_RETRY(X, cuArray3DCreate_v2, "cuArray3DCreate", 3020,                                   \
@@ -119,9 +131,6 @@
     (CUgraphExec graph, CUstream stream), (graph, stream))                                         \
   MILLPOND_RETRY_ON_STREAM(X, cuGraphLaunch, 10000, 10000,                                         \
     (CUgraphExec graph, CUstream stream), (graph, stream))                                         \
-  MILLPOND_RETRY_ON_STREAM(X, cuMemAllocFromPoolAsync, 11020, 11020,                               \
-    (CUdeviceptr* block, size_t bytes, CUmemoryPool pool, CUstream stream),                        \
-    (block, bytes, pool, stream))                                                                  \
   MILLPOND_RETRY_ON_STREAM(X, cuLaunchKernel, 4000, 7000,                                          \
     (CUfunction kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,           \
      unsigned bz, unsigned shared, CUstream stream, void** values, void** extra),                  \

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <mutex>
-#include <span>
 #include <thread>
 
 #include "driver/scopes.hpp"
@@ -40,21 +39,6 @@ CUresult enable_peer(real_call<CUcontext, unsigned> real, CUcontext owner, unsig
   const verdict ours = attempt([&] {
     admit_device(current_device());
     add_reader(device_of(owner), driver::current_context());
-    return CUDA_SUCCESS;
-  });
-  return ours.value_or(result);
-}
-
-CUresult open_driver_pool(real_call<CUmemoryPool, const CUmemAccessDesc*, size_t> real,
-                          CUmemoryPool pool, const CUmemAccessDesc* rights, size_t count) {
-  const CUresult result = real(pool, rights, count);
-  if (result != CUDA_SUCCESS) return result;
-  const verdict ours = attempt([&] {
-    for (const CUmemAccessDesc& each : std::span{rights, count}) {
-      if (each.location.type == CU_MEM_LOCATION_TYPE_DEVICE) {
-        admit_device(device_id{each.location.id});
-      }
-    }
     return CUDA_SUCCESS;
   });
   return ours.value_or(result);

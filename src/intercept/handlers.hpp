@@ -53,6 +53,13 @@ CUresult allocate_pitched(real_call<CUdeviceptr*, size_t*, size_t, size_t, unsig
                           unsigned element);
 CUresult allocate_in_order(real_call<CUdeviceptr*, size_t, CUstream> real, CUdeviceptr* block,
                            size_t bytes, CUstream stream);
+CUresult allocate_from_pool(real_call<CUdeviceptr*, size_t, CUmemoryPool, CUstream> real,
+                            CUdeviceptr* block, size_t bytes, CUmemoryPool pool, CUstream stream);
+CUresult allocate_page(
+    real_call<CUmemGenericAllocationHandle*, size_t, const CUmemAllocationProp*, unsigned long long>
+        real,
+    CUmemGenericAllocationHandle* page, size_t bytes, const CUmemAllocationProp* kind,
+    unsigned long long flags);
 CUresult allocate_managed(real_call<CUdeviceptr*, size_t, unsigned> real, CUdeviceptr* block,
                           size_t bytes, unsigned flags);
 CUresult release(real_call<CUdeviceptr> real, CUdeviceptr address);
@@ -87,11 +94,19 @@ void close_ipc_handles(device_id device);
 /// Lets the device use the opened handles of its peers, now and later.
 void admit_to_ipc_handles(device_id user);
 
+// driver_pool.cpp
+
+CUresult open_driver_pool(real_call<CUmemoryPool, const CUmemAccessDesc*, size_t> real,
+                          CUmemoryPool pool, const CUmemAccessDesc* rights, size_t count);
+CUresult describe_driver_pool(real_call<CUmemoryPool, CUmemPool_attribute, void*> real,
+                              CUmemoryPool pool, CUmemPool_attribute attribute, void* value);
+CUresult adjust_driver_pool(real_call<CUmemoryPool, CUmemPool_attribute, void*> real,
+                            CUmemoryPool pool, CUmemPool_attribute attribute, void* value);
+CUresult trim_driver_pool(real_call<CUmemoryPool, size_t> real, CUmemoryPool pool, size_t keep);
+
 // contexts.cpp
 
 CUresult enable_peer(real_call<CUcontext, unsigned> real, CUcontext owner, unsigned flags);
-CUresult open_driver_pool(real_call<CUmemoryPool, const CUmemAccessDesc*, size_t> real,
-                          CUmemoryPool pool, const CUmemAccessDesc* rights, size_t count);
 CUresult reset_device(real_call<CUdevice> real, CUdevice device);
 
 /// Null for a stream that the driver is going to refuse.

@@ -202,10 +202,23 @@ void note_synced_operations(CUdeviceptr address, bool are_synced) {
   if (found != the_blocks().by_address.end()) found->second.syncs_memory_operations = are_synced;
 }
 
+void count_as_live(const served_block& block) noexcept {
+  served_device& home = *block.home;
+  home.live_bytes += block.bytes;
+  if (!block.is_stream_ordered) return;
+  const std::size_t now = home.ordered_bytes += block.bytes;
+  for (std::atomic<std::size_t>* peak : {&home.most_used_bytes, &home.most_reserved_bytes}) {
+    std::size_t seen = *peak;
+    while (seen < now && !peak->compare_exchange_weak(seen, now)) {
+    }
+  }
+}
+
 void give_back(const served_block& block, stream_ref after) noexcept {
   block.home->pool.deallocate(after, reinterpret_cast<void*>(block.address), block.bytes,
                               alignment_for(block.bytes));
   block.home->live_bytes -= block.bytes;
+  if (block.is_stream_ordered) block.home->ordered_bytes -= block.bytes;
 }
 
 }  // namespace millpond::intercept

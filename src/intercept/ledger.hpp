@@ -34,6 +34,13 @@ struct served_device {
   std::optional<stream> quiet;
   declaration declared;
 
+  /// The driver's default pool, from the first stream-ordered block on.
+  std::atomic<CUmemoryPool> driver_pool{nullptr};
+  /// The live stream-ordered blocks, and the two peaks of them that a program can reset.
+  std::atomic<std::size_t> ordered_bytes{0};
+  std::atomic<std::size_t> most_used_bytes{0};
+  std::atomic<std::size_t> most_reserved_bytes{0};
+
   std::atomic<std::size_t> live_bytes{0};
   /// What the pool has grown by for these requests, as against those of a framework's plug-in.
   std::atomic<std::size_t> grown_bytes{0};
@@ -76,6 +83,8 @@ void withdraw_opened(CUdeviceptr address);
 [[nodiscard]] std::optional<served_block> block_around(CUdeviceptr inside);
 void note_synced_operations(CUdeviceptr address, bool are_synced);
 
+/// Counts a new block as live, until `give_back`.
+void count_as_live(const served_block& block) noexcept;
 /// Frees a block that was withdrawn.
 void give_back(const served_block& block, stream_ref after) noexcept;
 

@@ -31,6 +31,8 @@ bool describe_block(const served_block& block, CUpointer_attribute attribute, vo
     case CU_POINTER_ATTRIBUTE_CONTEXT:
       return block.home != nullptr &&
              answer_with(value, block.is_stream_ordered ? nullptr : block.home->context);
+    case CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE:
+      return block.is_stream_ordered && answer_with(value, block.home->driver_pool.load());
     case CU_POINTER_ATTRIBUTE_BUFFER_ID: return answer_with(value, block.id);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR: return answer_with(value, block.address);
     case CU_POINTER_ATTRIBUTE_RANGE_SIZE: return answer_with(value, block.bytes);

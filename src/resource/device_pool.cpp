@@ -96,6 +96,10 @@ std::size_t detail::pool_access::largest_request(const device_pool& pool) {
   return pool.state_->core().largest_request();
 }
 
+void detail::pool_access::trim_at_once(const device_pool& pool, std::size_t keep) {
+  pool.state_->core().trim({.keep = keep}, pool::effort::at_once);
+}
+
 std::string detail::pool_access::validate(const device_pool& pool) {
   for (subpool* each : pool.state_->members()) {
     if (std::string fault = each->core->validate(); !fault.empty()) return fault;

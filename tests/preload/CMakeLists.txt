@@ -12,7 +12,8 @@ add_test(NAME preloaded.simulated_program COMMAND ${preloaded}
   MILLPOND_DRIVER=simulated LD_LIBRARY_PATH=${stand_in} $<TARGET_FILE:preload_test>)
 
 if(MILLPOND_BUILD_GPU_TESTS AND millpond_has_nvcc)
-  millpond_add_test(preload_gpu_test GPU LIBRARIES millpond_test_support CUDA::cudart_static
+  millpond_add_test(preload_gpu_test GPU PREFIX "real/"
+    LIBRARIES millpond_test_support CUDA::cudart_static
     SOURCES faithful_test.cpp lookup_test.cpp room_test.cpp runtime_test.cpp)
   target_compile_definitions(preload_gpu_test PRIVATE MILLPOND_SUITE=real_program)
   add_dependencies(preload_gpu_test millpond_preload)

@@ -17,6 +17,18 @@ CUdeviceptr take_on(CUstream stream, std::size_t bytes) {
   return block;
 }
 
+CUmemoryPool default_pool_of_driver() {
+  CUmemoryPool pool = nullptr;
+  check(cu().device_get_default_mem_pool(&pool, 0));
+  return pool;
+}
+
+std::size_t figure_of(CUmemoryPool pool, CUmemPool_attribute attribute) {
+  cuuint64_t figure = 0;
+  check(cu().mem_pool_get_attribute(pool, attribute, &figure));
+  return figure;
+}
+
 char byte_at(CUdeviceptr address, CUstream stream) {
   char value = 0;
   check(cu().memcpy_async(as_address(&value), address, 1, stream));
@@ -108,6 +120,75 @@ TEST_F(MILLPOND_SUITE, stream_ordered_calls_never_wait_and_keep_their_order) {
   EXPECT_EQ(byte_at(third, other()), 3);
   check(cu().mem_free_async(second, other()));
   check(cu().mem_free(third));
+}
+
+TEST_F(MILLPOND_SUITE, the_default_pool_is_served_by_name_and_an_own_one_is_not) {
+  CUmemPoolProps kind{};
+  kind.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  kind.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  CUmemoryPool own = nullptr;
+  check(cu().mem_pool_create(&own, &kind));
+  for (CUmemoryPool pool : {default_pool_of_driver(), own}) {
+    CUdeviceptr block = 0;
+    check(MILLPOND_CALL(cuMemAllocFromPoolAsync, 11020)(&block, 8 * mib, pool, stream()));
+    EXPECT_EQ(served_bytes(), pool == own ? 0 : if_preloaded(8 * mib));
+    check(cu().memset_async(block, 4, 8 * mib, stream()));
+    EXPECT_EQ(byte_at(block + mib, stream()), 4);
+    EXPECT_EQ(figure_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 8 * mib);
+    // The simulator lacks that attribute.
+    if (!simulated()) {
+      EXPECT_EQ(ask<CUmemoryPool>(CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE, block), pool);
+    }
+    check(cu().mem_free_async(block, stream()));
+    synchronize();
+  }
+  check(cu().mem_pool_destroy(own));
+}
+
+TEST_F(MILLPOND_SUITE, the_default_pools_figures_count_stream_ordered_blocks_alone) {
+  CUmemoryPool pool = default_pool_of_driver();
+  const auto reset = [pool](CUmemPool_attribute peak) {
+    cuuint64_t zero = 0;
+    check(cu().mem_pool_set_attribute(pool, peak, &zero));
+  };
+  reset(CU_MEMPOOL_ATTR_USED_MEM_HIGH);
+  const CUdeviceptr plain = take(64 * mib);
+  const CUdeviceptr kept = take_on(stream(), 4 * mib);
+  check(cu().mem_free_async(take_on(stream(), 8 * mib), stream()));
+  synchronize();
+  EXPECT_EQ(figure_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 4 * mib);
+  EXPECT_EQ(figure_of(pool, CU_MEMPOOL_ATTR_USED_MEM_HIGH), 12 * mib);
+  EXPECT_GE(figure_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT), 4 * mib);
+
+  reset(CU_MEMPOOL_ATTR_USED_MEM_HIGH);
+  EXPECT_LE(figure_of(pool, CU_MEMPOOL_ATTR_USED_MEM_HIGH), 4 * mib);
+  EXPECT_GE(figure_of(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH), 12 * mib);
+  check(cu().mem_free_async(kept, stream()));
+  check(cu().mem_free(plain));
+  synchronize();
+  EXPECT_EQ(figure_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 0U);
+}
+
+TEST_F(MILLPOND_SUITE, trimming_the_default_pool_waits_for_nothing_and_gives_back_what_is_idle) {
+  const auto held_bytes = [] {
+    return is_preloaded()
+               ? detail::existing_default_pools().front().usage().held_bytes
+               : figure_of(default_pool_of_driver(), CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT);
+  };
+  const CUdeviceptr in_use = take_on(stream(), 512 * mib);
+  check(cu().mem_free_async(take_on(other(), gib), other()));
+  synchronize();
+  hold busy{stream()};
+  check(cu().memset_async(in_use, 1, 512 * mib, stream()));
+  check(cu().mem_free_async(in_use, stream()));
+  check(cu().mem_pool_trim_to(default_pool_of_driver(), 0));
+  EXPECT_EQ(cu().stream_query(stream()), CUDA_ERROR_NOT_READY);
+  EXPECT_LT(held_bytes(), gib);
+  EXPECT_GE(held_bytes(), if_preloaded(512 * mib));
+  busy.release();
+  synchronize();
+  check(cu().mem_pool_trim_to(default_pool_of_driver(), 0));
+  EXPECT_LT(held_bytes(), 128 * mib);
 }
 
 TEST_F(MILLPOND_SUITE, a_block_is_ready_although_its_memory_was_freed_on_a_busy_stream) {

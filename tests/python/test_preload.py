@@ -94,6 +94,19 @@ def test_summary_counts_what_was_served_and_only_on_request(run):
     assert "is not on, off or summary" in run(LOOP, "--preload", "yes", code=2)
 
 
+def test_summary_counts_each_kind_that_is_left_to_cuda(run):
+    source = """
+        block, pool = word(), word()
+        assert call("cuMemAllocManaged", byref(block), word(MIB), 1) == 0
+        # Both say: pinned, no handle, on a device, number 0.
+        kind = (ctypes.c_int * 32)(1, 0, 1, 0)
+        assert call("cuMemCreate", byref(block), word(2 * MIB), kind, word(0)) == 0
+        assert call("cuMemPoolCreate", byref(pool), kind) == 0
+        assert call("cuMemAllocFromPoolAsync", byref(block), word(MIB), pool, None) == 0
+    """
+    assert counts(run(source, "--preload", "summary")) == (0, 3)
+
+
 def test_library_can_be_preloaded_by_hand_and_switched_off(run):
     library = str(Path(millpond.get_library_dir(), "libmillpond_preload.so"))
     errors = run(LOOP, prefix=[], LD_PRELOAD=library, MILLPOND_PRELOAD="summary")

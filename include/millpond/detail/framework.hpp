@@ -25,6 +25,8 @@ struct MILLPOND_EXPORT pool_access {
   [[nodiscard]] static std::size_t held_lately(const device_pool& pool) noexcept;
   /// What one request could get. Pages that hold a live block don't count.
   [[nodiscard]] static std::size_t largest_request(const device_pool& pool);
+  /// Like `trim`, but it never waits, so what queued work may still use stays.
+  static void trim_at_once(const device_pool& pool, std::size_t keep);
   /// What is wrong with the pool's books, or nothing. No other call on it may be under way.
   [[nodiscard]] static std::string validate(const device_pool& pool);
   /// See `bind_stream`.
