@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import millpond
@@ -22,7 +23,7 @@ PRELOADED = {
     "LD_PRELOAD": str(Path(millpond.get_library_dir(), "libmillpond_preload.so")),
     "MILLPOND_PRELOAD": "summary",
 }
-TURNS, CORES = 11, 4
+LEAST_TURNS, LEAST_SECONDS, CORES = 11, 4, 4
 
 
 class Process:
@@ -99,8 +100,11 @@ def compare(commands: list[list[str]]) -> bool:
         process.confine_to(cores)
     # Turns alternate on the same cores, so that a change in the machine's speed meets all.
     for group in groups:
-        for process in group * TURNS:
-            process.take_turn()
+        turns, end = 0, time.monotonic() + LEAST_SECONDS
+        while turns < LEAST_TURNS or time.monotonic() < end:
+            for process in group:
+                process.take_turn()
+            turns += 1
     outcomes = [report(*group) for group in groups]
     return all(outcomes)
 

@@ -93,6 +93,46 @@ def jax_async() -> Round:
     return _count_in_jax()
 
 
+def _count_in_tensorflow() -> Round:
+    library = import_module("tensorflow")
+    library.config.set_soft_device_placement(False)
+
+    def count(index: int) -> float:
+        with library.device("GPU:0"):
+            values = library.cumsum(library.ones(COUNT + index, library.float64))
+            return float(library.reduce_sum(values * values - values * (values - 1)))
+
+    return count
+
+
+def tensorflow_cached() -> Round:
+    os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+    return _count_in_tensorflow()
+
+
+def tensorflow_uncached() -> Round:
+    os.environ["TF_GPU_ALLOCATOR"] = "cuda_malloc"
+    return _count_in_tensorflow()
+
+
+def tensorflow_async() -> Round:
+    os.environ["TF_GPU_ALLOCATOR"] = "cuda_malloc_async"
+    os.environ["TF_CUDA_MALLOC_ASYNC_SUPPORTED_PREALLOC"] = "0"
+    return _count_in_tensorflow()
+
+
+def cudf() -> Round:
+    library, numpy = import_module("cudf"), import_module("numpy")
+    values = numpy.arange(COUNT)
+    table = library.DataFrame({"key": values * 7919 % 1009, "value": values})
+
+    def join_sums(index: int) -> float:
+        sums = table[index:].groupby("key", as_index=False).sum()
+        return float(table.merge(sums, on="key")["value_y"].sum())
+
+    return join_sums
+
+
 def xgboost() -> Round:
     library, numpy = import_module("xgboost"), import_module("numpy")
     rows = numpy.random.default_rng(1).random((20_000, 20), dtype=numpy.float32)
@@ -108,9 +148,10 @@ def xgboost() -> Round:
 LIBRARIES = {
     each.__name__: each
     for each in (
-        *(cupy, numba, xgboost),
+        *(cupy, numba, xgboost, cudf),
         *(torch_cached, torch_uncached, torch_async, torchvision),
         *(jax_cached, jax_uncached, jax_async),
+        *(tensorflow_cached, tensorflow_uncached, tensorflow_async),
     )
 }
 

@@ -1,11 +1,13 @@
 """The preloaded library under real runtimes and tools. tests/preload has each call's contract."""
 
+import importlib.util
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import millpond
 import pytest
 from programs import need, output, python, write
 from torch_harness import needs_torch
@@ -87,3 +89,54 @@ def test_plug_ins_and_cuda_malloc_share_one_pool(tmp_path):
     """
     write(tmp_path, {"job.py": source})
     output(python(*PREFIX, "--limit", "1GiB", "--", sys.executable, "job.py", cwd=tmp_path))
+
+
+@needs_torch
+def test_frameworks_on_the_drivers_pool_are_served_and_keep_their_figures(tmp_path):
+    pytest.importorskip("cupy")
+    source = """
+        import cupy, torch
+
+        kept = torch.ones(1 << 20, device="cuda")
+        torch.empty(1 << 24, device="cuda")
+        torch.cuda.empty_cache()
+        print(torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated())
+        pool = cupy.cuda.MemoryAsyncPool()
+        cupy.cuda.set_allocator(pool.malloc)
+        array = cupy.ones(1 << 20)
+        print(pool.used_bytes(), array.sum(), kept.sum().item())
+    """
+    write(tmp_path, {"job.py": source})
+    backend = {"PYTORCH_CUDA_ALLOC_CONF": "backend:cudaMallocAsync"}
+    library = Path(millpond.get_library_dir(), "libmillpond_preload.so")
+    alone = python("job.py", cwd=tmp_path, **backend)
+    pooled = python(
+        "job.py", cwd=tmp_path, LD_PRELOAD=library, MILLPOND_PRELOAD="summary", **backend
+    )
+    assert output(pooled) == output(alone)
+    assert output(pooled).startswith(f"{4 << 20} {68 << 20}\n{12 << 20} ")
+    assert "left 0 to CUDA" in pooled.stderr
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("tensorflow"), reason="needs TensorFlow")
+@pytest.mark.parametrize("allocator", [None, "cuda_malloc", "cuda_malloc_async"])
+def test_tensorflow_keeps_to_a_limit(allocator, tmp_path):
+    source = """
+        import millpond, tensorflow as tf
+
+        tf.config.set_soft_device_placement(False)
+        with tf.device("GPU:0"):
+            ones = tf.ones(1 << 25, tf.float64)
+            assert float(tf.reduce_sum(tf.cumsum(ones) - ones)) == sum(range(1 << 25))
+            print("pooled", millpond.default_pool(0).usage().live_bytes >= 8 << 25)
+            try:
+                tf.ones(1 << 30, tf.float64)
+            except tf.errors.ResourceExhaustedError:
+                print("refused", float(tf.reduce_sum(ones)))
+    """
+    write(tmp_path, {"job.py": source})
+    command = *PREFIX, "--limit", "4GiB", "--", sys.executable, "job.py"
+    result = python(*command, cwd=tmp_path, TF_GPU_ALLOCATOR=allocator)
+    assert f"refused {1 << 25}" in output(result)
+    # Its own cache may map pages by itself, as many as `cuMemGetInfo` offers.
+    assert allocator is None or "pooled True" in result.stdout
