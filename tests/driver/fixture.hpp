@@ -44,6 +44,17 @@ inline action on_other_thread(const action& body) {
   };
 }
 
+using owned_pool = owned<CUmemoryPool, &driver_calls::mem_pool_destroy>;
+
+inline owned_pool make_driver_pool() {
+  CUmemPoolProps properties{};
+  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
+  CUmemoryPool pool = nullptr;
+  check(cu().mem_pool_create(&pool, &properties));
+  return owned_pool{pool};
+}
+
 class MILLPOND_SUITE : public testing::Test {  // NOLINT(readability-identifier-naming)
  protected:
   void SetUp() override {

@@ -18,7 +18,6 @@ constexpr unsigned everywhere = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVIC
 constexpr std::chrono::milliseconds a_while{100};
 
 using pinned_bytes = std::unique_ptr<char, destroy_with<&driver_calls::mem_free_host>>;
-using owned_pool = owned<CUmemoryPool, &driver_calls::mem_pool_destroy>;
 
 pinned_bytes pin(std::size_t bytes) {
   void* pointer = nullptr;
@@ -31,15 +30,6 @@ std::shared_ptr<char> map_pageable(std::size_t bytes) {
       mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) throw std::bad_alloc{};
   return {static_cast<char*>(start), [bytes](char* gone) { munmap(gone, bytes); }};
-}
-
-owned_pool make_driver_pool() {
-  CUmemPoolProps properties{};
-  properties.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, 0};
-  CUmemoryPool pool = nullptr;
-  check(cu().mem_pool_create(&pool, &properties));
-  return owned_pool{pool};
 }
 
 CUresult copy(const void* target, const void* source, std::size_t bytes, CUstream stream) {

@@ -123,15 +123,11 @@ TEST_F(MILLPOND_SUITE, stream_ordered_calls_never_wait_and_keep_their_order) {
 }
 
 TEST_F(MILLPOND_SUITE, the_default_pool_is_served_by_name_and_an_own_one_is_not) {
-  CUmemPoolProps kind{};
-  kind.allocType = CU_MEM_ALLOCATION_TYPE_PINNED;
-  kind.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-  CUmemoryPool own = nullptr;
-  check(cu().mem_pool_create(&own, &kind));
-  for (CUmemoryPool pool : {default_pool_of_driver(), own}) {
+  const owned_pool own = make_driver_pool();
+  for (CUmemoryPool pool : {default_pool_of_driver(), own.get()}) {
     CUdeviceptr block = 0;
     check(MILLPOND_CALL(cuMemAllocFromPoolAsync, 11020)(&block, 8 * mib, pool, stream()));
-    EXPECT_EQ(served_bytes(), pool == own ? 0 : if_preloaded(8 * mib));
+    EXPECT_EQ(served_bytes(), pool == own.get() ? 0 : if_preloaded(8 * mib));
     check(cu().memset_async(block, 4, 8 * mib, stream()));
     EXPECT_EQ(byte_at(block + mib, stream()), 4);
     EXPECT_EQ(figure_of(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT), 8 * mib);
@@ -142,7 +138,6 @@ TEST_F(MILLPOND_SUITE, the_default_pool_is_served_by_name_and_an_own_one_is_not)
     check(cu().mem_free_async(block, stream()));
     synchronize();
   }
-  check(cu().mem_pool_destroy(own));
 }
 
 TEST_F(MILLPOND_SUITE, the_default_pools_figures_count_stream_ordered_blocks_alone) {

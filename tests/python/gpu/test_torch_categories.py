@@ -12,7 +12,7 @@ def recorded(folder, job):
     write(folder, {"job.py": job})
     flags = "--record", "job.csv", "--sites", "python"
     ran = python("-m", "millpond", "run", *flags, "job.py", cwd=folder)
-    output(ran)
+    assert "refused" in output(ran)
     report = json.loads(output(python("-m", "millpond", "report", "--json", "job.csv", cwd=folder)))
     return report, f"{ran.stderr}\n{report['findings']}\n{(folder / 'job.csv').read_text()}"
 
@@ -36,7 +36,7 @@ JOB = """
             try:
                 torch.empty(1 << 39, dtype=torch.uint8, device="cuda")
             except torch.OutOfMemoryError:
-                pass
+                print("refused")
         optimizer.step()
 """
 
@@ -76,6 +76,7 @@ SHARDED_JOB = """
             try:
                 torch.empty(1 << 39, dtype=torch.uint8, device="cuda")
             except torch.OutOfMemoryError:
+                print("refused")
                 return gradient
 
     class Layer(nn.Linear):
